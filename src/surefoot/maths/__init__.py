@@ -1,0 +1,1 @@
+"""Mathematics as free functions of arrays, which know nothing of networks or envs."""

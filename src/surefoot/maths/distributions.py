@@ -1,0 +1,69 @@
+"""Distributions over actions, batched along any leading axes.
+
+Sampling is a function of noise drawn beforehand, so that a rollout's noise can be drawn at once.
+Zero noise gives the mode.
+"""
+
+import math
+from typing import Protocol, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float
+
+
+class Distribution(Protocol):
+    def sample(self, noise: Array) -> Array: ...
+
+    def log_prob(self, action: Array) -> Array: ...
+
+    def entropy(self) -> Array: ...
+
+    def kl(self, other: Self) -> Array:
+        """KL(self ‖ other)."""
+        ...
+
+
+class Categorical(eqx.Module):
+    logits: Float[Array, "*batch choices"]
+
+    def sample(self, noise: Array) -> Array:
+        """`noise` is standard Gumbel."""
+        return jnp.argmax(self.logits + noise, axis=-1).astype(jnp.int32)
+
+    def log_prob(self, action: Array) -> Array:
+        chosen = jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool)
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
+
+    def entropy(self) -> Array:
+        log_probs = jax.nn.log_softmax(self.logits)
+        return -(jnp.exp(log_probs) * log_probs).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        log_probs = jax.nn.log_softmax(self.logits)
+        return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other.logits))).sum(-1)
+
+
+class Gaussian(eqx.Module):
+    """Independent normal components."""
+
+    mean: Float[Array, "*batch size"]
+    log_std: Float[Array, "*batch size"]
+
+    def sample(self, noise: Array) -> Array:
+        """`noise` is standard normal."""
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def log_prob(self, action: Array) -> Array:
+        noise = (action - self.mean) * jnp.exp(-self.log_std)
+        return -(noise**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+
+    def kl(self, other: Self) -> Array:
+        log_ratio = self.log_std - other.log_std
+        shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.expm1(2 * log_ratio) + shift**2) / 2 - log_ratio).sum(-1)

@@ -1,0 +1,95 @@
+"""Every setting, once: these classes drive the keywords, the flags, the help and `config.json`.
+
+Nothing here imports JAX, so that `--help` answers at once.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, TypeVar, get_args
+
+from surefoot import checks
+from surefoot.errors import SettingError, suggestion
+
+Algorithm = Literal["auto", "ppo"]
+
+EVALUATION_EPISODES = 20
+
+_SEED = checks.whole(0, 2**32 - 1)
+_POSITIVE = checks.real(0, exclusive=True)
+_WIDTHS = checks.tuple_of(checks.whole(1, 4096), most=16)
+
+
+def _setting(check: checks.Check, default: Any = None) -> Any:
+    return field(default=default, metadata={"check": check})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A setting that is left as None is chosen from the spaces, the budget and measurements."""
+
+    algo: Algorithm = _setting(checks.one_of(get_args(Algorithm)), "auto")
+    """The algorithm."""
+    steps: int | str | None = _setting(checks.count(10**13))
+    """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
+    seed: int = _setting(_SEED, 0)
+    """The same seed gives the same weights."""
+
+    env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
+    """Keyword arguments for the env, as name=value pairs or one JSON object."""
+    eval_env: str | None = _setting(checks.anything)
+    """Evaluate on this env instead of the training one."""
+    eval_episodes: int = _setting(checks.whole(0, 10**6), EVALUATION_EPISODES)
+    """Episodes in the final evaluation; 0 skips it."""
+    log_info: tuple[str, ...] = _setting(checks.names, ())
+    """Keys of the env's info to log, such as is_success."""
+
+    num_envs: int | None = _setting(checks.whole(1, 2**16))
+    """Copies of the env that run side by side."""
+    rollout_steps: int | None = _setting(checks.whole(1, 10**6))
+    """Steps in each copy between updates."""
+    hidden: tuple[int, ...] | None = _setting(_WIDTHS)
+    """Widths of the hidden layers of the actor and the critic."""
+    gamma: float | None = _setting(checks.real(0, 1))
+    """Discount."""
+    gae_lambda: float | None = _setting(checks.real(0, 1))
+    """How far advantages follow real rewards (1) instead of the critic (0)."""
+    epochs: int | None = _setting(checks.whole(1, 1000))
+    """Passes over a batch: by the critic, and in ppo by the actor too."""
+    minibatches: int | None = _setting(checks.whole(1, 2**20))
+    """How many minibatches a pass has."""
+    entropy_coef: float | None = _setting(checks.real(0))
+    """Weight of an entropy bonus, beside advantages of unit spread."""
+    clip_range: float | None = _setting(checks.real(0, 10, exclusive=True))
+    """ppo's limit on how far the probability ratio is rewarded for leaving 1."""
+
+    learning_rate: float | None = _setting(_POSITIVE)
+    """A fixed step size for the actor, instead of a measured one."""
+    target_kl: float | None = _setting(checks.real(0, 10, exclusive=True))
+    """A fixed KL divergence for each update, instead of a measured one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationSettings:
+    episodes: int = _setting(checks.whole(1, 10**6), EVALUATION_EPISODES)
+    """How many episodes to play."""
+    stochastic: bool = _setting(checks.flag, False)
+    """Sample actions, instead of taking the most likely one."""
+    seed: int = _setting(_SEED, 0)
+    """Chooses the episodes. No seed gives those of training."""
+    max_steps: int | None = _setting(checks.whole(1, 10**9))
+    """Stop an episode here. Left out, the env's time limit, or 10,000 if it has none."""
+    log_info: tuple[str, ...] = _setting(checks.names, ())
+    """Keys of the env's info whose last value in an episode is averaged."""
+
+
+Kind = TypeVar("Kind", Settings, EvaluationSettings)
+
+
+def validated(kind: type[Kind], given: Mapping[str, Any]) -> Kind:
+    """Build settings from a user's values. None stands for a value that was left out."""
+    known = {each.name: each.metadata["check"] for each in fields(kind)}
+    for name in given.keys() - known.keys():
+        hint = suggestion(name, known) or f" The settings are: {', '.join(known)}."
+        raise SettingError(f"Unknown setting {name!r}.{hint}")
+    present = {name: value for name, value in given.items() if value is not None}
+    return kind(**{name: known[name](name, value) for name, value in present.items()})
