@@ -1,0 +1,1 @@
+"""The parts that algorithms are made of: Env, Collector, Policy, Estimator, Update, StepRule."""

@@ -1,0 +1,85 @@
+"""What every collector promises, and the pieces that make them agree."""
+
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from surefoot.errors import EnvError
+from surefoot.parts.envs.kinds import EnvFacts
+from surefoot.parts.policy import Policy
+from surefoot.parts.spaces import Discrete, Space
+from surefoot.parts.trajectory import Trajectory
+
+NO_LIMIT = 0
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    num_envs: int
+    length: int
+    """Rows in every trajectory. A fixed shape keeps the learner at one compilation."""
+    one_episode: bool = False
+    """Each copy plays one episode, then rests until the next `reset`."""
+    greedy: bool = False
+    log_info: tuple[str, ...] = ()
+
+
+class Collector(Protocol):
+    def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
+        """Start an episode in each copy, to be abandoned after its limit, or `NO_LIMIT`.
+
+        A copy's seed decides all its randomness, its actions' too.
+        """
+        ...
+
+    def collect(self, policy: Policy, steps: int) -> Trajectory:
+        """Go on for up to `steps` steps in each copy. Rows beyond them are padding."""
+        ...
+
+    def close(self) -> None: ...
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def action_noise(space: Space, rollouts: Rollouts, seeds: Array, count: Array) -> Array:
+    """The noise of rollout number `count`, [time, env copy, action size]."""
+    if rollouts.greedy:
+        return jnp.zeros((rollouts.length, rollouts.num_envs, space.size), jnp.float32)
+
+    def for_copy(seed: Array) -> Array:
+        return space.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (rollouts.length,))
+
+    return jax.vmap(for_copy, out_axes=1)(seeds)
+
+
+def padding(facts: EnvFacts, rollouts: Rollouts, xp: ModuleType) -> Trajectory:
+    """A trajectory with no valid row yet, in NumPy's or JAX's arrays."""
+    rows = (rollouts.length, rollouts.num_envs)
+    seen, acted = facts.observation_space, facts.action_space
+    filler = seen.start if isinstance(seen, Discrete) else 0
+    sample_shape = () if isinstance(acted, Discrete) else (acted.size,)
+    return Trajectory(
+        obs=xp.full(rows + seen.shape, filler, seen.stored_dtype),
+        action=xp.zeros(rows + sample_shape, acted.stored_dtype),
+        reward=xp.zeros(rows, float),
+        next_obs=xp.full(rows + seen.shape, filler, seen.stored_dtype),
+        terminated=xp.zeros(rows, bool),
+        truncated=xp.zeros(rows, bool),
+        abandoned=xp.zeros(rows, bool),
+        valid=xp.zeros(rows, bool),
+        info={key: xp.full(rows, np.nan, float) for key in rollouts.log_info},
+    )
+
+
+def require_shape(shape: tuple[int, ...], space: Space) -> None:
+    if shape != space.shape:
+        raise EnvError(
+            f"The env gave an observation of shape {shape}, "
+            f"but its observation_space has shape {space.shape}."
+        )

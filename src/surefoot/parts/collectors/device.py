@@ -1,0 +1,160 @@
+"""A compiled loop over pure-JAX envs."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from surefoot.errors import EnvError, SettingError, suggestion
+from surefoot.maths import trees
+from surefoot.parts.collectors.contract import (
+    NO_LIMIT,
+    Rollouts,
+    action_noise,
+    padding,
+    require_shape,
+)
+from surefoot.parts.envs.kinds import DeviceSource
+from surefoot.parts.policy import Policy
+from surefoot.parts.trajectory import Trajectory
+
+
+class Episode(NamedTuple):
+    """The episode in flight in one env copy."""
+
+    obs: Array
+    state: Any
+    age: Array
+    limit: Array
+    playing: Array
+
+
+class DeviceCollector:
+    def __init__(self, source: DeviceSource, rollouts: Rollouts) -> None:
+        self._env, self._facts, self._rollouts = source.env, source.facts, rollouts
+        self._compiled_start = jax.jit(self._start)
+        self._compiled_rollout = jax.jit(self._rollout)
+
+    def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
+        self._seeds, self._count = seeds, 0
+        self._episodes, self._keys = self._compiled_start(seeds, limits)
+
+    def collect(self, policy: Policy, steps: int) -> Trajectory:
+        self._episodes, self._keys, rows = self._compiled_rollout(
+            policy, self._episodes, self._keys, self._seeds, self._count, steps
+        )
+        self._count += 1
+        return rows
+
+    def close(self) -> None:
+        """Pure functions hold nothing open."""
+
+    def _start(self, seeds: Array, limits: Array) -> tuple[Episode, Array]:
+        def start_copy(seed: Array, limit: Array) -> tuple[Episode, Array]:
+            # The actions' keys fold in small numbers, so this one is apart from them.
+            key = jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1))
+            key, reset_key = jax.random.split(key)
+            return self._new_episode(reset_key)._replace(limit=limit), key
+
+        return jax.vmap(start_copy)(seeds, limits)
+
+    def _rollout(
+        self,
+        policy: Policy,
+        episodes: Episode,
+        keys: Array,
+        seeds: Array,
+        count: Array,
+        steps: Array,
+    ) -> tuple[Episode, Array, Trajectory]:
+        # Random numbers cost far less in bulk than inside the loop.
+        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count)
+        shape = (self._rollouts.length + 1, 2)
+        drawn = jax.vmap(lambda key: jax.random.split(key, shape), out_axes=2)(keys)
+
+        def unfinished(carry: tuple[Array, Episode, Trajectory]) -> Array:
+            time, episodes, _ = carry
+            return (time < steps) & episodes.playing.any()
+
+        def advance(carry: tuple[Array, Episode, Trajectory]) -> tuple[Array, Episode, Trajectory]:
+            time, episodes, rows = carry
+            step_keys, reset_keys = drawn[time]
+            sample, action = policy.decide(episodes.obs, noise[time])
+            episodes, row = jax.vmap(self._step)(step_keys, episodes, sample, action)
+            if not self._rollouts.one_episode:
+                episodes = jax.lax.cond(
+                    row.ended.any(),
+                    lambda: jax.vmap(self._restart_if_ended)(reset_keys, episodes),
+                    lambda: episodes,
+                )
+            rows = jax.tree.map(lambda held, new: held.at[time].set(new), rows, row)
+            return time + 1, episodes, rows
+
+        start = (jnp.int32(0), episodes, padding(self._facts, self._rollouts, jnp))
+        _, episodes, rows = jax.lax.while_loop(unfinished, advance, start)
+        return episodes, drawn[-1, 0], rows
+
+    def _new_episode(self, key: Array) -> Episode:
+        obs, state = self._env.reset(key)
+        # A loop's state must keep its types, but envs often reset a float to the integer 0.
+        space = self._facts.action_space
+        action = jax.ShapeDtypeStruct(space.shape, space.stored_dtype)
+        stepped = jax.eval_shape(self._env.step, key, state, action)
+        if len(stepped) != 6:
+            raise EnvError(
+                "A pure-JAX env's step must return (obs, state, reward, terminated, truncated, "
+                f"info), but this one returns {len(stepped)} values."
+            )
+        state = jax.tree.map(_widened, state, stepped[1])
+        return Episode(self._stored(obs), state, jnp.int32(0), jnp.int32(NO_LIMIT), jnp.bool(True))
+
+    def _restart_if_ended(self, key: Array, episode: Episode) -> Episode:
+        return trees.select(episode.playing, episode, self._new_episode(key))
+
+    def _step(
+        self, key: Array, episode: Episode, sample: Array, action: Array
+    ) -> tuple[Episode, Trajectory]:
+        obs, state, reward, terminated, truncated, info = self._env.step(key, episode.state, action)
+        obs, age, valid = self._stored(obs), episode.age + 1, episode.playing
+        terminated, truncated = _scalar(terminated, bool), _scalar(truncated, bool)
+        if self._facts.time_limit is not None:
+            truncated |= age >= self._facts.time_limit
+        abandoned = (age == episode.limit) & ~(terminated | truncated)
+        row = Trajectory(
+            obs=episode.obs,
+            action=sample,
+            reward=jnp.where(valid, _scalar(reward, float), 0),
+            next_obs=jnp.where(valid, obs, episode.obs),
+            terminated=valid & terminated,
+            truncated=valid & (truncated | abandoned),
+            abandoned=valid & abandoned,
+            valid=valid,
+            info={name: _logged(info, name) for name in self._rollouts.log_info},
+        )
+        state = jax.tree.map(_widened, state, episode.state)
+        return Episode(row.next_obs, state, age, episode.limit, valid & ~row.ended), row
+
+    def _stored(self, obs: Any) -> Array:
+        space, obs = self._facts.observation_space, jnp.asarray(obs)
+        if obs.size == 1 == np.prod(space.shape):
+            obs = obs.reshape(space.shape)
+        require_shape(obs.shape, space)
+        return obs.astype(space.stored_dtype)
+
+
+def _widened(leaf: Any, other: Any) -> Array:
+    return jnp.asarray(leaf).astype(jnp.result_type(leaf, other.dtype))
+
+
+def _scalar(value: Any, dtype: type) -> Array:
+    return jnp.asarray(value).astype(dtype).reshape(())
+
+
+def _logged(info: Mapping[str, Any], name: str) -> Array:
+    if name not in info:
+        raise SettingError(f"log_info: the env's info has no {name!r}.{suggestion(name, info)}")
+    return _scalar(info[name], float)

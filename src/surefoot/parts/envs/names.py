@@ -1,0 +1,89 @@
+"""From an env's name to the function that builds it."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot.errors import EnvError, suggestion
+from surefoot.parts.envs.gymnax_adapter import make_gymnax
+
+# Gymnasium's subpackages that need a simulator. Our extras have the same names.
+_EXTRAS = ("mujoco", "box2d")
+
+
+def factory_named(name: str) -> Callable[..., Any]:
+    """`name` is `file.py:factory`, `gymnax/ID`, `module:Id` or a Gymnasium id."""
+    if name.endswith(".py"):
+        raise EnvError(f"Name the function that builds the env, as in {name}:make_env.")
+    where, _, what = name.rpartition(":")
+    if where.endswith(".py"):
+        return _factory_in_file(Path(where), what)
+    if where:
+        _import_module(where)
+    elif name.startswith("gymnax/"):
+        return partial(make_gymnax, name.removeprefix("gymnax/"))
+    return partial(_make_gymnasium, what)
+
+
+def imports_user_code(name: str) -> bool:
+    return ":" in name
+
+
+def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env[Any, Any]:
+    try:
+        return gym.make(env_id, **{"disable_env_checker": True, **kwargs})
+    except gym.error.DependencyNotInstalled as error:
+        entry_point = str(getattr(gym.registry.get(env_id), "entry_point", ""))
+        for extra in _EXTRAS:
+            if f".{extra}." in entry_point:
+                raise EnvError(
+                    f"{env_id} needs the {extra!r} extra. "
+                    f"Install it with: pip install 'gymnasium[{extra}]'"
+                ) from error
+        raise EnvError(f"{env_id} needs a missing package: {error}") from error
+    except gym.error.Error as error:
+        if env_id in gym.registry:
+            raise
+        # Sorted, so that of several versions that are equally near the newest is offered.
+        hint = suggestion(env_id, sorted(gym.registry))
+        hint = hint or " For your own env, give file.py:factory or module:Id."
+        raise EnvError(f"Unknown env {env_id!r}.{hint}") from error
+
+
+def _import_module(module: str) -> None:
+    # An installed command, unlike `python`, does not look in the working directory.
+    _make_importable(Path.cwd())
+    try:
+        importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise EnvError(f"There is no module {module!r}. Install it, or check its name.") from error
+
+
+def _factory_in_file(path: Path, attribute: str) -> Callable[..., Any]:
+    if not path.is_file():
+        raise EnvError(f"There is no file {path}.")
+    _make_importable(path.resolve().parent)
+    spec = importlib.util.spec_from_file_location(f"_surefoot_env_{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    # Dataclasses in the file look their module up by name.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    factory = getattr(module, attribute, None)
+    if not callable(factory):
+        callables = [name for name, value in vars(module).items() if callable(value)]
+        raise EnvError(f"{path} has no function {attribute!r}.{suggestion(attribute, callables)}")
+    return factory
+
+
+def _make_importable(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

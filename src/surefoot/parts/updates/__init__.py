@@ -1,0 +1,18 @@
+"""Updates: which way the actor moves, and how far."""
+
+from typing import Any, Protocol
+
+from jax import Array
+
+from surefoot.parts.batch import Batch, Tick
+from surefoot.parts.policy import Actor
+
+
+class Update(Protocol):
+    def init(self, actor: Actor) -> Any: ...
+
+    def apply(
+        self, state: Any, actor: Actor, batch: Batch, tick: Tick
+    ) -> tuple[Actor, Any, dict[str, Array]]:
+        """The next actor, the next state and diagnostics, which include `step_size`."""
+        ...
