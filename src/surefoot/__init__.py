@@ -1,0 +1,58 @@
+"""Policy-gradient reinforcement learning that measures its own step size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from surefoot.errors import (
+    EnvError,
+    NonFiniteError,
+    RunFolderError,
+    SettingError,
+    SpaceError,
+    SurefootError,
+)
+from surefoot.settings import Settings
+
+if TYPE_CHECKING:
+    from surefoot.parts.envs.kinds import JaxEnv
+    from surefoot.parts.policy import Policy
+    from surefoot.runs import Run, load, train
+    from surefoot.training.evaluation import Evaluation, evaluate
+
+__all__ = [
+    "EnvError",
+    "Evaluation",
+    "JaxEnv",
+    "NonFiniteError",
+    "Policy",
+    "Run",
+    "RunFolderError",
+    "SettingError",
+    "Settings",
+    "SpaceError",
+    "SurefootError",
+    "evaluate",
+    "load",
+    "train",
+]
+
+# These import JAX, which the command line's help must not wait for.
+_LAZY = {
+    "Evaluation": "training.evaluation",
+    "JaxEnv": "parts.envs.kinds",
+    "Policy": "parts.policy",
+    "Run": "runs",
+    "evaluate": "training.evaluation",
+    "load": "runs",
+    "train": "runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(f"surefoot.{_LAZY[name]}"), name)
+    raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from surefoot.terminal.cli import main
+
+main()

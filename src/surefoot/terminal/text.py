@@ -1,0 +1,24 @@
+"""Numbers and results in words."""
+
+from surefoot.training.evaluation import Evaluation
+
+
+def number(value: float | None) -> str:
+    """About four significant figures, with no exponent for everyday sizes."""
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def evaluation_lines(evaluation: Evaluation, stochastic: bool) -> list[str]:
+    episodes = f"{evaluation.episodes} {'stochastic' if stochastic else 'greedy'} episode"
+    if evaluation.episodes > 1:
+        episodes += f"s, 95% interval {number(evaluation.low)} to {number(evaluation.high)}"
+    lines = [f"Return {number(evaluation.mean)} ({episodes})"]
+    lines += [f"{key} {number(mean)}" for key, mean in evaluation.info.items()]
+    if evaluation.capped:
+        lines.append(
+            f"{evaluation.capped} of them had not ended after {evaluation.max_steps:,} steps, and "
+            "were stopped there. `surefoot eval --max-steps` moves that cap."
+        )
+    return lines

@@ -1,0 +1,85 @@
+"""Settings as a recipe reads them: the user's value where there is one, or else a default."""
+
+import math
+from dataclasses import fields, replace
+from typing import Any
+
+from surefoot.errors import SettingError
+from surefoot.parts.collectors import Rollouts
+from surefoot.parts.envs.kinds import HostSource, Source
+from surefoot.settings import Settings
+
+_STEPS = 200_000
+_NUM_ENVS = 8
+_FEWEST_ROLLOUT_STEPS = 16
+_MINIBATCH = 256
+_MOST_ROLLOUT_NUMBERS = 2**30
+_ALWAYS_USED = ("algo", "seed", "env_kwargs", "eval_env", "eval_episodes", "log_info")
+
+
+class Choices:
+    """Remembers what was read, so that a setting that nothing reads can be refused."""
+
+    def __init__(self, settings: Settings, source: Source) -> None:
+        self.facts = source.facts
+        self._given = settings
+        self._copyable = not isinstance(source, HostSource) or source.make is not None
+        self._taken: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS_USED}
+
+    def take(self, name: str, default: Any = None) -> Any:
+        given = getattr(self._given, name)
+        return self._taken.setdefault(name, default if given is None else given)
+
+    def resolved(self) -> Settings:
+        for each in fields(Settings):
+            if each.name not in self._taken and getattr(self._given, each.name) is not None:
+                raise SettingError(
+                    f"{each.name} would have no effect on {self._given.algo} "
+                    "with these settings. Leave it out."
+                )
+        return replace(self._given, **self._taken)
+
+    def steps(self) -> int:
+        return self.take("steps", _STEPS)
+
+    def hidden(self) -> tuple[int, ...]:
+        return self.take("hidden", (64, 64))
+
+    def num_envs(self) -> int:
+        num_envs = self.take("num_envs", _NUM_ENVS if self._copyable else 1)
+        if num_envs > 1 and not self._copyable:
+            raise SettingError(
+                f"num_envs={num_envs} needs an id or a factory: an env instance cannot be copied."
+            )
+        return num_envs
+
+    def rollouts(self) -> Rollouts:
+        num_envs = self.num_envs()
+        each = math.ceil(self.steps() / num_envs)
+        wanted = max(_batch_size(self.steps()) // num_envs, _FEWEST_ROLLOUT_STEPS)
+        length = min(self.take("rollout_steps", each // math.ceil(each / wanted)), each)
+        if (
+            num_envs * length * math.prod(self.facts.observation_space.shape)
+            > _MOST_ROLLOUT_NUMBERS
+        ):
+            raise SettingError(
+                f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
+                f"{_MOST_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
+            )
+        return Rollouts(num_envs, length, log_info=self._given.log_info)
+
+    def minibatches(self) -> int:
+        rollouts = self.rollouts()
+        rows = rollouts.num_envs * rollouts.length
+        minibatches = self.take("minibatches", min(max(round(rows / _MINIBATCH), min(4, rows)), 32))
+        if minibatches > rows:
+            raise SettingError(
+                f"minibatches={minibatches} is more than the {rows} steps in a batch. "
+                "Lower it, or raise num_envs or rollout_steps."
+            )
+        return minibatches
+
+
+def _batch_size(steps: int) -> int:
+    """A budget is shared between more updates and better ones, so the batch grows as its root."""
+    return int(min(max(3 * math.sqrt(steps), 256), 8192))

@@ -1,0 +1,109 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import surefoot
+from surefoot.terminal.cli import main
+from surefoot.terminal.flags import parse
+
+COMMAND = [sys.executable, "-m", "surefoot"]
+NOISY_ENV = """
+import os, gymnasium
+
+def make(g):
+    print("from Python")
+    os.write(1, b"from C")
+    return gymnasium.make("Pendulum-v1", g=g)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def json_from(line):
+    return json.loads(subprocess.check_output([*COMMAND, *line.split(), "--json"]))
+
+
+def test_help_does_not_import_jax():
+    shown = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "surefoot", "train", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "--target-kl" in shown.stdout
+    assert "jax" not in shown.stderr
+
+
+def test_json_is_alone_on_stdout_and_a_new_process_agrees(tmp_path):
+    (tmp_path / "noisy.py").write_text(NOISY_ENV)
+    trained = json_from("train noisy.py:make --steps 1k --env-kwargs g=3")
+    assert trained["steps"] == 1000
+    evaluated = json_from(f"eval {trained['run']} --env noisy.py:make")
+    assert evaluated["mean"] == trained["eval_return"]
+    assert evaluated["low"] < evaluated["mean"] < evaluated["high"]
+
+
+def test_piped_output_is_plain_and_ends_with_what_to_type_next(capsys):
+    for _ in range(2):
+        main(["train", "CartPole-v1", "--steps", "2k"])
+    shown = capsys.readouterr().out
+    assert "\x1b" not in shown
+    assert "100%  2,000 steps" in shown
+    suggested = shown.split("Evaluate it:")[-1].splitlines()[0].split()
+    assert suggested[:3] == ["surefoot", "eval", "runs/CartPole-v1-auto-2"]
+    main([*suggested[1:], "--stochastic"])
+    assert "100 stochastic episodes" in capsys.readouterr().out
+
+
+def test_a_terminal_gets_a_bar(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    main(["train", "CartPole-v1", "--steps", "2k"])
+    assert "━" in capsys.readouterr().out
+
+
+def test_an_interrupted_run_keeps_its_policy():
+    arguments = [*COMMAND, "train", "CartPole-v1", "--steps", "100k", "--out", "run"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stdout if "%" in line)
+        process.send_signal(signal.SIGINT)
+        assert "Interrupted" in process.stdout.read()
+    assert process.returncode == 130
+    assert surefoot.load("run").act([0, 0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train CartPol-v1", "CartPole-v1"),
+        ("train CartPole-v1 --gama 0.9", "--gamma"),
+        ("train CartPole-v1 --gamma 2", "at most 1"),
+        ("train CartPole-v1 --steps lots", "200k"),
+        ("train CartPole-v1 --env-kwargs oops", "name=value"),
+        ("train Blackjack-v1", "Tuple"),
+        ("eval nowhere", "not a run folder"),
+    ],
+)
+def test_a_mistake_exits_2_with_its_cause(line, message, capsys, tmp_path):
+    with pytest.raises(SystemExit, match="2"):
+        main(line.split())
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_lists_and_keywords_in_the_ways_that_people_type_them():
+    assert parse(["train", "E", "--hidden", "32,16"]).hidden == (32, 16)
+    assert parse(["train", "E", "--hidden", "32", "16"]).hidden == (32, 16)
+    expected = {"a": False, "b": "4x4", "c": 1.5}
+    for words in (
+        ["a=False", "b=4x4", "c=1.5"],
+        ["a=false", "b=4x4", "c=1.5"],
+        [json.dumps(expected)],
+    ):
+        assert parse(["train", "E", "--env-kwargs", *words]).env_kwargs == expected

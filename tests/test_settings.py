@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+import surefoot
+from surefoot.settings import Settings, validated
+from tests.envs import Counting
+
+
+@pytest.mark.parametrize(
+    "steps", [200_000, 2e5, np.int64(200_000), "200000", "200_000", "2e5", "200k", "200K", "0.2M"]
+)
+def test_steps_in_every_spelling(steps):
+    assert validated(Settings, {"steps": steps}).steps == 200_000
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"gama": 0.9}, "Did you mean 'gamma'"),
+        ({"algo": "PPO"}, "Did you mean 'ppo'"),
+        ({"gamma": 1.5}, "gamma must be .* at most 1"),
+        ({"gamma": float("nan")}, "gamma must be"),
+        ({"learning_rate": 0}, "above 0"),
+        ({"learning_rate": float("inf")}, "learning_rate must be"),
+        ({"steps": "many"}, "such as 200000"),
+        ({"steps": "1e999999999"}, "steps must be"),
+        ({"steps": 0}, "steps must be"),
+        ({"steps": 10.5}, "whole number"),
+        ({"steps": True}, "whole number"),
+        ({"seed": -1}, "seed must be"),
+        ({"hidden": 64}, "hidden must be a list"),
+        ({"hidden": (64, 0)}, "Each item of hidden"),
+        ({"clip_range": 0.1}, "clip_range would have no effect on auto"),
+        ({"algo": "ppo", "learning_rate": 0.1, "target_kl": 0.1}, "target_kl would have no effect"),
+        ({"num_envs": 2, "rollout_steps": 2, "minibatches": 5}, "more than the 4 steps"),
+        ({"steps": "1e12", "num_envs": 60_000, "rollout_steps": 10**6}, "over the limit"),
+    ],
+)
+def test_a_wrong_setting_is_named_and_nothing_is_written(settings, message, tmp_path):
+    with pytest.raises(surefoot.SettingError, match=message):
+        surefoot.train(Counting, out=tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,151 @@
+import json
+from functools import partial
+
+import gymnasium as gym
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import surefoot
+from surefoot.training.episodes import EpisodeTracker
+from tests.envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
+
+SMALL = {"num_envs": 2, "rollout_steps": 16, "eval_episodes": 0}
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", JaxIdentity(Box(-1, 1, (2,)))], ids=["host", "jax"])
+def test_the_seed_decides_the_weights(env):
+    first, again, other = (surefoot.train(env, steps=320, seed=n, **SMALL) for n in (1, 1, 2))
+    assert same_weights(first.policy, again.policy)
+    assert not same_weights(first.policy, other.policy)
+
+
+@pytest.mark.parametrize("algo", ["auto", "ppo"])
+@pytest.mark.parametrize("env", [Counting, JaxCounting])
+def test_compilations_do_not_grow_with_updates(env, algo, caplog):
+    def compilations(updates):
+        jax.clear_caches()
+        caplog.clear()
+        with jax.log_compiles():
+            surefoot.train(env, algo=algo, steps=32 * updates + 6, **SMALL)
+        return sum("Finished XLA compilation" in record.message for record in caplog.records)
+
+    assert 0 < compilations(30) <= compilations(1) < 12
+
+
+@pytest.mark.parametrize("steps", [1, 100, 1001])
+def test_at_most_one_step_per_env_over_the_budget(steps):
+    run = surefoot.train(Counting, steps=steps, num_envs=8, rollout_steps=64, eval_episodes=0)
+    assert steps <= run.steps == run.metrics[-1]["step"] < steps + 8
+
+
+def test_counters_pass_two_to_the_31():
+    tracker = EpisodeTracker(1)
+    tracker.steps = 2**31 - 1
+    yes, no = np.ones((3, 1), bool), np.zeros((3, 1), bool)
+    rows = surefoot.parts.trajectory.Trajectory(0, 0, yes, 0, yes, no, no, yes, {})
+    assert [episode.step for episode in tracker.add(rows)] == [2**31, 2**31 + 1, 2**31 + 2]
+
+
+def test_metrics_follow_episodes_across_rollouts(tmp_path):
+    env = partial(Counting, terminate_at=20)
+    run = surefoot.train(env, steps=96, log_info=["age"], out=tmp_path, **SMALL)
+    assert [row["episode_return"] for row in run.metrics] == [None, 210, 210]
+    assert [row["info/age"] for row in run.metrics] == [None, 20, 20]
+    assert run.metrics[0]["info_per_step/age"] == 8.5
+    lines = (tmp_path / "episodes.jsonl").read_text().splitlines()
+    assert json.loads(lines[-1]) == {
+        "step": 80,
+        "copy": 1,
+        "return": 210,
+        "length": 20,
+        "info/age": 20,
+    }
+
+
+def test_a_logged_key_that_never_appears_is_pointed_out():
+    with pytest.warns(UserWarning, match="never had 'agee'"):
+        surefoot.train(Counting, steps=32, log_info="agee", **SMALL)
+
+
+@pytest.mark.parametrize("algo", ["auto", "ppo"])
+def test_given_steps_are_obeyed(algo):
+    train = partial(surefoot.train, "CartPole-v1", algo=algo, steps=10_000, eval_episodes=0)
+    rates = [row["step_size"] for row in train(learning_rate=0.003).metrics]
+    assert rates == pytest.approx([0.003] * len(rates))
+    kls = [row["kl"] for row in train(target_kl=0.002).metrics]
+    assert np.median(kls[10:]) == pytest.approx(0.002, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda obs, reward, *rest: (obs, np.nan, *rest), "copy 1 .* reward at its step 40"),
+        (lambda obs, *rest: (obs + np.inf, *rest), "copy 1 .* observation at its step 40"),
+    ],
+)
+def test_a_non_finite_value_stops_the_run_before_the_update(fault, message, tmp_path):
+    copies = iter([Counting(), Faulty(Counting(), 40, fault)])
+    with pytest.raises(surefoot.NonFiniteError, match=message):
+        surefoot.train(lambda: next(copies), steps=320, out=tmp_path, **SMALL)
+    assert len((tmp_path / "metrics.jsonl").read_text().splitlines()) == 2
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(surefoot.load(tmp_path)))
+
+
+def test_a_non_finite_value_in_a_jax_env_stops_the_run():
+    class Exploding(JaxCounting):
+        def step(self, key, state, action):
+            obs, state, reward, *rest = super().step(key, state, action)
+            return obs, state, jnp.where(reward == 20, jnp.inf, reward), *rest
+
+    with pytest.raises(surefoot.NonFiniteError, match=r"copy 0 .* reward at its step 20"):
+        surefoot.train(Exploding(), steps=320, **SMALL)
+
+
+def test_the_envs_own_error_comes_through_and_the_policy_is_kept(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        surefoot.train(lambda: Faulty(Counting(), 40, lambda *_: 1 / 0), out=tmp_path, **SMALL)
+    assert surefoot.load(tmp_path).act(np.zeros(2)) in (0, 1)
+
+
+def test_other_dtypes_train_as_their_float32_twin():
+    def twin(dtype, as_reward):
+        env = gym.wrappers.TransformReward(Counting(terminate_at=2), as_reward)
+        space = Box(0, 1, (2,), dtype)
+        return gym.wrappers.TransformObservation(env, lambda obs: (obs > 0.5).astype(dtype), space)
+
+    def trained(*how):
+        return surefoot.train(partial(twin, *how), steps=96, **SMALL).policy
+
+    expected = trained(np.float32, float)
+    for how in [(np.float64, np.float32), (np.uint8, np.atleast_1d), (bool, np.int64)]:
+        assert same_weights(trained(*how), expected)
+
+
+@pytest.mark.parametrize(
+    ("spaces", "settings"),
+    [
+        ((Discrete(1), Discrete(1)), {}),
+        ((Box(0, 1, ()), Box(-1, 1, ())), {"algo": "ppo", "minibatches": 32}),
+        ((Box(0, 255, (30, 30), np.uint8), Box(0, np.inf, (2, 3), np.float64)), {}),
+    ],
+)
+def test_degenerate_inputs_keep_every_update_finite(spaces, settings):
+    run = surefoot.train(partial(Constant, *spaces), steps=160, **SMALL, **settings)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((run.policy, run.critic)))
+    assert all(row["kl"] is not None for row in run.metrics)
+
+
+def test_an_instance_is_trained_on_and_left_open():
+    env = Counting(terminate_at=3)
+    env.close = pytest.fail
+    assert surefoot.train(env, steps=64).evaluation.mean == 6
+
+
+def test_float64_mode_is_left_alone_and_does_no_harm():
+    with jax.enable_x64():
+        run = surefoot.train(JaxIdentity(Box(-1, 1, (2,))), steps=64, **SMALL)
+        assert run.policy.act(np.zeros(2)).dtype == np.float32
+        assert jnp.zeros(1).dtype == np.float64
