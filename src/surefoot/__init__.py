@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from surefoot.errors import (
     EnvError,
+    MDPError,
     NonFiniteError,
     RunFolderError,
     SettingError,
@@ -14,6 +15,7 @@ from surefoot.errors import (
 from surefoot.settings import Settings
 
 if TYPE_CHECKING:
+    from surefoot import tabular, theory
     from surefoot.parts.envs.kinds import JaxEnv
     from surefoot.parts.policy import Policy
     from surefoot.runs import Run, load, train
@@ -23,6 +25,7 @@ __all__ = [
     "EnvError",
     "Evaluation",
     "JaxEnv",
+    "MDPError",
     "NonFiniteError",
     "Policy",
     "Run",
@@ -33,6 +36,8 @@ __all__ = [
     "SurefootError",
     "evaluate",
     "load",
+    "tabular",
+    "theory",
     "train",
 ]
 
@@ -49,6 +54,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("tabular", "theory"):
+        return import_module(f"surefoot.{name}")
     if name in _LAZY:
         return getattr(import_module(f"surefoot.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'surefoot' has no attribute {name!r}")

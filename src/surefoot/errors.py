@@ -24,6 +24,10 @@ class NonFiniteError(EnvError):
     """An env returned NaN or infinity."""
 
 
+class MDPError(SurefootError, ValueError):
+    """A finite MDP is malformed, or a question about it has no answer."""
+
+
 class RunFolderError(SurefootError):
     """A run folder is in the way, missing or damaged."""
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
+from surefoot.errors import SettingError
 from surefoot.files.config import config_of
 from surefoot.files.run_folder import RunFolder
 from surefoot.parts.critic import Critic
@@ -20,6 +21,7 @@ from surefoot.settings import EvaluationSettings, Settings, validated
 from surefoot.training.evaluation import Evaluation, evaluate_on, require_fit
 from surefoot.training.loop import Progress, Training
 from surefoot.training.metrics import Row
+from surefoot.training.stationarity import Stationarity, stationarity_of
 
 _SECONDS_BETWEEN_SAVES = 30
 
@@ -35,11 +37,14 @@ class Run:
     seconds: float
     """Spent on training, without the evaluation."""
     evaluation: Evaluation | None
+    stationarity: Stationarity
     path: Path | None
-    critic: Critic = field(repr=False)
+    critic: Critic | None = field(repr=False)
 
     def value(self, obs: ArrayLike) -> Any:
         """The critic's estimate of the discounted return, in the env's reward units."""
+        if self.critic is None:
+            raise SettingError("This run has no critic. Train with baseline='learned' to get one.")
         features = self.policy.features(jnp.asarray(self.policy.checked(obs)))
         return np.asarray(self.critic(features), np.float64)[()]
 
@@ -52,15 +57,16 @@ class Run:
             "seconds": self.seconds,
             "eval_return": self.evaluation and self.evaluation.mean,
             "evaluation": self.evaluation and asdict(self.evaluation),
+            "stationarity": asdict(self.stationarity),
         }
 
 
 def train(env: Any, *, out: str | Path | None = None, **settings: Any) -> Run:
     """Train a policy on `env`, evaluate it, and save the run in the new folder `out` if given.
 
-    `env` is an id, `module:Id`, `file.py:factory`, `gymnax/ID`, a factory, a Gymnasium env or a
-    pure-JAX env. The settings are the fields of `surefoot.Settings`, such as `algo`, `steps` and
-    `seed`; each that is left out is chosen for you.
+    `env` is an id, `module:Id`, `file.py:factory`, `gymnax/ID`, a factory, a Gymnasium env, a
+    pure-JAX env or a finite MDP. The settings are the fields of `surefoot.Settings`, such as
+    `algo`, `steps` and `seed`; each that is left out is chosen for you.
     """
     return carry_out(
         env,
@@ -105,8 +111,9 @@ def carry_out(
         steps=training.steps,
         seconds=seconds,
         evaluation=evaluation,
+        stationarity=stationarity_of(training.metrics.rows, training.settings, training.mdp),
         path=folder.path if folder else None,
-        critic=training.state.estimator.critic,
+        critic=training.state.critic,
     )
     if folder:
         folder.write_summary(run.summary())

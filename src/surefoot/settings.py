@@ -10,7 +10,10 @@ from typing import Any, Literal, TypeVar, get_args
 from surefoot import checks
 from surefoot.errors import SettingError, suggestion
 
-Algorithm = Literal["auto", "ppo"]
+Algorithm = Literal["auto", "ppo", "trpo", "npg", "a2c", "reinforce"]
+StepRuleName = Literal["measured", "kl", "fixed", "bound"]
+Baseline = Literal["none", "leave-one-out", "learned"]
+Weighting = Literal["discounted", "undiscounted"]
 
 EVALUATION_EPISODES = 20
 
@@ -31,6 +34,8 @@ class Settings:
     """The algorithm."""
     steps: int | str | None = _setting(checks.count(10**13))
     """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
+    updates: int | None = _setting(checks.whole(1, 10**9))
+    """A budget in updates, instead of one in steps."""
     seed: int = _setting(_SEED, 0)
     """The same seed gives the same weights."""
 
@@ -61,11 +66,25 @@ class Settings:
     """Weight of an entropy bonus, beside advantages of unit spread."""
     clip_range: float | None = _setting(checks.real(0, 10, exclusive=True))
     """ppo's limit on how far the probability ratio is rewarded for leaving 1."""
+    baseline: Baseline | None = _setting(checks.one_of(get_args(Baseline)))
+    """What reinforce subtracts from each return."""
+    weighting: Weighting | None = _setting(checks.one_of(get_args(Weighting)))
+    """Whether reinforce weights step t by γ^t, as the true gradient does."""
 
+    step_rule: StepRuleName | None = _setting(checks.one_of(get_args(StepRuleName)))
+    """How a step's length is set: a KL budget that is measured or not, a rate, or the bound."""
     learning_rate: float | None = _setting(_POSITIVE)
     """A fixed step size for the actor, instead of a measured one."""
     target_kl: float | None = _setting(checks.real(0, 10, exclusive=True))
     """A fixed KL divergence for each update, instead of a measured one."""
+    initial_kl: float | None = _setting(checks.real(0, 10, exclusive=True))
+    """Where the KL budget starts."""
+    beta: float | None = _setting(_POSITIVE)
+    """For the bound's step: the objective's smoothness. Left out, it is measured."""
+    sigma2: float | None = _setting(checks.real(0))
+    """For the bound's step: the variance of a batch's gradient. Left out, it is measured."""
+    gap: float | None = _setting(_POSITIVE)
+    """For the bound's step: the most that the objective can gain. Left out, it is estimated."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,7 +101,19 @@ class EvaluationSettings:
     """Keys of the env's info whose last value in an episode is averaged."""
 
 
-Kind = TypeVar("Kind", Settings, EvaluationSettings)
+@dataclass(frozen=True, kw_only=True)
+class SolveSettings:
+    gamma: float | None = _setting(checks.real(0, 1))
+    """Discount. Left out, the MDP's own, or 0.99 for a Gymnasium id."""
+    updates: int = _setting(checks.whole(1, 10**12), 1000)
+    """T, the number of updates that the step and the bound are for."""
+    episodes: int = _setting(checks.whole(1, 10**9), 1)
+    """Episodes in each update, which divide σ²."""
+    env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
+    """Keyword arguments for the id or factory, as name=value pairs or one JSON object."""
+
+
+Kind = TypeVar("Kind", Settings, EvaluationSettings, SolveSettings)
 
 
 def validated(kind: type[Kind], given: Mapping[str, Any]) -> Kind:

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,11 +13,13 @@ from surefoot.parts.networks import Network
 from surefoot.parts.policy import Policy
 from surefoot.parts.spaces import Box, Discrete
 from surefoot.parts.updates.clipped import ClippedEpochs
+from surefoot.parts.updates.directions import ConjugateGradient
 from surefoot.parts.updates.kronecker import Kronecker
+from surefoot.parts.updates.ray import Ray
 from surefoot.parts.updates.single_step import SingleStep
-from surefoot.parts.updates.step_rules import FixedKL, MeasuredKL, Ray
+from surefoot.parts.updates.step_rules import FixedKL, LineSearch, MeasuredKL
 
-TICK = Tick(jnp.int32(0), jnp.float32(1), jax.random.key(0))
+TICK = Tick(jnp.int32(0), jnp.float32(1), jnp.float32(100), jax.random.key(0), last_step=None)
 CONTINUOUS = Box((2,), (-1, -1), (1, 1))
 SHAPE = (500, 8)
 
@@ -31,7 +34,8 @@ def actor_and_batch(action_space, hidden=(8,)):
     features = jnp.asarray(rng.normal(size=(*SHAPE, 3)) * [1, 3, 0.5], jnp.float32)
     action = actor(features).sample(action_space.draw_noise(jax.random.key(1), SHAPE))
     weight = features[..., 0] * action.reshape(*SHAPE, -1)[..., 0]
-    return actor, Batch(features, action, weight, jnp.ones(SHAPE, bool), jnp.zeros(SHAPE, bool))
+    valid = jnp.ones(SHAPE, bool)
+    return actor, Batch(features, action, weight, weight, valid, ~valid)
 
 
 def exact_natural_gradient(actor, batch, damping):
@@ -60,21 +64,50 @@ def test_a_kl_budget_is_met(space):
 
 def test_the_budget_grows_after_a_short_step_and_shrinks_after_an_overshoot():
     actor, batch = actor_and_batch(CONTINUOUS)
-    uphill, rule = jax.grad(batch.surrogate)(actor, 0), MeasuredKL()
+    uphill, rule = jax.grad(batch.surrogate)(actor, 0), MeasuredKL(0.01)
     budgets = []
     for sign in (1, -1):
-        state = rule.init(actor)._replace(last_step=trees.scale(sign, uphill))
-        budgets.append(jax.jit(rule.length)(state, Ray(actor, uphill, batch), TICK)[1].budget)
+        tick = TICK._replace(last_step=trees.scale(sign, uphill))
+        budgets.append(jax.jit(rule.length)(rule.init(), Ray(actor, uphill, batch), tick)[1])
     assert budgets[0] > rule.first > budgets[1]
 
 
-def test_constant_advantages_skip_the_step():
+@pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3)], ids=str)
+def test_conjugate_gradient_converges_to_the_natural_gradient(space):
+    actor, batch = actor_and_batch(space)
+    direction = ConjugateGradient(entropy_coef=0, damping=0.1, iterations=60)
+    proposed, _ = jax.jit(direction.propose)(None, actor, batch, TICK)
+    expected = exact_natural_gradient(actor, batch, 0.1)
+    assert np.linalg.norm(ravel_pytree(proposed)[0] - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_the_line_search_stays_in_budget_and_refuses_to_go_downhill():
+    actor, batch = actor_and_batch(CONTINUOUS)
+    uphill, length = jax.grad(batch.surrogate)(actor, 0), jax.jit(LineSearch(FixedKL(0.01)).length)
+    ray = Ray(actor, uphill, batch)
+    assert 0.009 < batch.kl(actor, ray.at(length(None, ray, TICK)[0])) <= 0.01
+    assert length(None, Ray(actor, trees.scale(-1, uphill), batch), TICK)[0] == 0
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        SingleStep(Kronecker(Discrete(3), entropy_coef=0), FixedKL(0.01)),
+        SingleStep(ConjugateGradient(entropy_coef=0), FixedKL(0.01)),
+        SingleStep(ConjugateGradient(entropy_coef=0), LineSearch(FixedKL(0.01))),
+    ],
+    ids=["auto", "npg", "trpo"],
+)
+def test_constant_advantages_or_a_saturated_softmax_skip_the_step(update):
     actor, batch = actor_and_batch(Discrete(3))
-    update = SingleStep(Kronecker(Discrete(3), entropy_coef=0), FixedKL(0.01))
-    flat = batch._replace(weight=jnp.full(SHAPE, 0.1))
-    moved, _, info = jax.jit(update.apply)(update.init(actor), actor, flat, TICK)
-    assert info["step_size"] == 0
-    np.testing.assert_array_equal(ravel_pytree(moved)[0], ravel_pytree(actor)[0])
+    saturated = eqx.tree_at(lambda it: it.network.layers[-1].bias, actor, jnp.array([200.0, 0, 0]))
+    for start, data in [
+        (actor, batch._replace(weight=jnp.full(SHAPE, 0.1))),
+        (saturated, batch._replace(action=0 * batch.action)),
+    ]:
+        moved, _, info = jax.jit(update.apply)(update.init(start), start, data, TICK)
+        assert info["step_size"] == 0
+        np.testing.assert_array_equal(ravel_pytree(moved)[0], ravel_pytree(start)[0])
 
 
 def test_at_the_old_policy_ppo_has_the_ordinary_gradient():

@@ -87,6 +87,8 @@ def test_an_interrupted_run_keeps_its_policy():
         ("train CartPole-v1 --steps lots", "200k"),
         ("train CartPole-v1 --env-kwargs oops", "name=value"),
         ("train Blackjack-v1", "Tuple"),
+        ("solve CartPole-v1", "no transition table"),
+        ("solve missing.json", "Cannot read"),
         ("eval nowhere", "not a run folder"),
     ],
 )
@@ -95,6 +97,15 @@ def test_a_mistake_exits_2_with_its_cause(line, message, capsys, tmp_path):
         main(line.split())
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_solve_as_a_table_and_as_json(capsys):
+    main(["solve", "corridor"])
+    assert "-11.6569" in capsys.readouterr().out
+    solved = json_from("solve FrozenLake-v1 --gamma 0.99 --updates 50")
+    assert solved["optimal_objective"] == pytest.approx(0.5420, abs=1e-4)
+    constants = {name: solved[name] for name in ("beta", "sigma2", "gap")}
+    assert solved["balanced_step"] == surefoot.theory.balanced_step(**constants, updates=50)
 
 
 def test_lists_and_keywords_in_the_ways_that_people_type_them():

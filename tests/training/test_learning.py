@@ -4,6 +4,8 @@ from functools import partial
 from typing import get_args
 
 import gymnasium as gym
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
@@ -19,6 +21,8 @@ from tests.envs import Identity, JaxConstant, JaxIdentity, constant_with_limit
 def test_identity_is_learned(algo, kind, space):
     run = surefoot.train(partial(kind, space), algo=algo, steps=16_000, gamma=0.5)
     assert run.evaluation.mean > 9
+    for name in ("grad_norm_sq", "grad_variance", "noise_scale", "smoothness"):
+        assert any(row[name] for row in run.metrics)
 
 
 @pytest.mark.parametrize("env", [constant_with_limit, JaxConstant])
@@ -40,6 +44,27 @@ def test_units_do_not_change_the_result():
     plain = surefoot.train(partial(Identity, Box(2, 4, (1,))), steps=16_000, gamma=0.5)
     scaled = surefoot.train(rescaled, steps=16_000, gamma=0.5)
     assert scaled.evaluation.mean / 1024 == pytest.approx(plain.evaluation.mean, rel=1e-3)
+
+
+class Regulator:
+    """Scalar LQR with every constant 1: x′ = x + u, at a cost of x² + u²."""
+
+    observation_space = action_space = Box(-np.inf, np.inf, (1,))
+    max_episode_steps = 10
+
+    def reset(self, key):
+        x = jax.random.choice(key, jnp.array([-1.0, 1.0]), (1,))
+        return x, x
+
+    def step(self, key, x, u):
+        return x + u, x + u, -(x**2 + u**2).sum(), False, False, {}
+
+
+def test_the_scalar_regulator_finds_the_golden_gain():
+    run = surefoot.train(Regulator(), steps=300_000, hidden=(), gamma=0.99, eval_episodes=1000)
+    gain = (run.policy.act([-1.0]) - run.policy.act([1.0])).item() / 2
+    assert gain == pytest.approx(0.618034, abs=0.03)
+    assert -run.evaluation.mean == pytest.approx((1 + gain**2) / (2 * gain - gain**2), rel=0.02)
 
 
 def test_real_mujoco_improves():

@@ -22,8 +22,9 @@ def test_the_seed_decides_the_weights(env):
     assert not same_weights(first.policy, other.policy)
 
 
-@pytest.mark.parametrize("algo", ["auto", "ppo"])
-@pytest.mark.parametrize("env", [Counting, JaxCounting])
+@pytest.mark.parametrize(
+    ("env", "algo"), [(Counting, "auto"), (JaxCounting, "ppo"), (Counting, "reinforce")]
+)
 def test_compilations_do_not_grow_with_updates(env, algo, caplog):
     def compilations(updates):
         jax.clear_caches()
@@ -36,8 +37,10 @@ def test_compilations_do_not_grow_with_updates(env, algo, caplog):
 
 
 @pytest.mark.parametrize("steps", [1, 100, 1001])
-def test_at_most_one_step_per_env_over_the_budget(steps):
-    run = surefoot.train(Counting, steps=steps, num_envs=8, rollout_steps=64, eval_episodes=0)
+@pytest.mark.parametrize("algo", ["auto", "reinforce"])
+def test_at_most_one_step_per_env_over_the_budget(steps, algo):
+    env = partial(Counting, terminate_at=30)
+    run = surefoot.train(env, algo=algo, steps=steps, num_envs=8, rollout_steps=64, eval_episodes=0)
     assert steps <= run.steps == run.metrics[-1]["step"] < steps + 8
 
 

@@ -6,8 +6,8 @@ from dataclasses import fields
 from importlib.metadata import version
 from typing import Any
 
+from surefoot.env_names import imports_user_code
 from surefoot.errors import SettingError
-from surefoot.parts.envs.names import imports_user_code
 from surefoot.settings import Settings
 
 _PACKAGES = ("surefoot", "jax", "equinox", "optax", "gymnasium", "numpy")

@@ -29,3 +29,20 @@ def td_errors(
     GAE is the `discounted_sum` of these errors at γλ.
     """
     return reward + gamma * jnp.where(terminated, 0, next_value) - value
+
+
+def earlier_sum(terms: Array, ended: Array, discount: ArrayLike) -> Array:
+    """C_t = discount × (x_{t−1} + C_{t−1}), which starts from zero in each episode."""
+
+    def accumulate(earlier: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, last = row
+        return jnp.where(last, 0, discount * (earlier + term)), earlier
+
+    return jax.lax.scan(accumulate, jnp.zeros_like(terms[0]), (terms, ended))[1]
+
+
+def leave_one_out_mean(values: Array, valid: Array) -> Array:
+    """For [time, episode], the mean over the other episodes that reached the same step."""
+    values = jnp.where(valid, values, 0)
+    others = valid.sum(1, keepdims=True) - valid
+    return (values.sum(1, keepdims=True) - values) / jnp.maximum(others, 1)

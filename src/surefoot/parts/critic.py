@@ -13,7 +13,7 @@ from jax import Array
 from surefoot.maths import trees
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.maths.statistics import Moments, masked_mean, ratio
-from surefoot.parts.batch import Tick
+from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.networks import Dense, Network
 from surefoot.parts.spaces import Space
 
@@ -54,13 +54,15 @@ class CriticFit:
     epochs: int
     minibatches: int
 
-    def init(self, space: Space, rng: np.random.Generator) -> CriticState:
-        network = Network.create(space, self.hidden, 1, rng)
-        return CriticState(Critic(network, Moments.empty()), jax.jit(_ADAM.init)(network))
+    def create(self, space: Space, rng: np.random.Generator) -> Critic:
+        return Critic(Network.create(space, self.hidden, 1, rng), Moments.empty())
 
-    def fit(
-        self, state: CriticState, features: Array, target: Array, valid: Array, tick: Tick
-    ) -> CriticState:
+    @staticmethod
+    def init(critic: Critic) -> CriticState:
+        return CriticState(critic, _ADAM.init(critic.network))
+
+    def fit(self, state: CriticState, batch: Batch, tick: Tick) -> CriticState:
+        features, target, valid = batch.features, batch.value_target, batch.valid
         # The mean error is removed at once: gradient steps would lag behind a drifting level.
         offset = masked_mean(target - state.critic(features), valid)
         new = Moments.of(target, valid)

@@ -1,29 +1,48 @@
 """Estimators: from a trajectory to a weight for each action. They own the critic."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from surefoot.maths.returns import discounted_sum, td_errors
+from surefoot.maths.returns import discounted_sum, leave_one_out_mean, td_errors
 from surefoot.maths.statistics import explained_variance, masked_mean
-from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.critic import CriticFit, CriticState
+from surefoot.parts.batch import Batch
+from surefoot.parts.critic import Critic, CriticFit
 from surefoot.parts.policy import Policy
-from surefoot.parts.spaces import Space
 from surefoot.parts.trajectory import Trajectory
 
 
+class Estimate(NamedTuple):
+    batch: Batch
+    objective: Array
+    """J, the expected discounted return."""
+    ceiling: Array
+    """The J of a policy that always earned this trajectory's best reward."""
+    explained_variance: Array
+
+
 class Estimator(Protocol):
-    def init(self, observation_space: Space, rng: np.random.Generator) -> Any: ...
+    @property
+    def critic_fit(self) -> CriticFit | None: ...
+
+    @property
+    def whole_episodes(self) -> bool:
+        """Whether each env copy must bring exactly one episode."""
+        ...
+
+    @property
+    def start_decay(self) -> float:
+        """The weight of an action one step back in the episode, beside the present one's.
+
+        It is 1 where weights carry γ^t. Without γ^t every step counts as a start, and it is γ.
+        """
+        ...
 
     def estimate(
-        self, state: Any, policy: Policy, trajectory: Trajectory, tick: Tick
-    ) -> tuple[Batch, Any, dict[str, Array]]:
-        """The batch, the next state and diagnostics."""
-        ...
+        self, critic: Critic | None, policy: Policy, trajectory: Trajectory
+    ) -> Estimate: ...
 
 
 @dataclass(frozen=True)
@@ -34,31 +53,73 @@ class GeneralisedAdvantage:
     gae_lambda: float
     critic_fit: CriticFit
 
-    def init(self, observation_space: Space, rng: np.random.Generator) -> CriticState:
-        return self.critic_fit.init(observation_space, rng)
+    whole_episodes = False
 
-    def estimate(
-        self, state: CriticState, policy: Policy, trajectory: Trajectory, tick: Tick
-    ) -> tuple[Batch, CriticState, dict[str, Array]]:
-        features, valid = policy.features(trajectory.obs), trajectory.valid
-        value = state.critic(features)
-        next_value = state.critic(policy.features(trajectory.next_obs))
+    @property
+    def start_decay(self) -> float:
+        return self.gamma
+
+    def estimate(self, critic: Critic | None, policy: Policy, trajectory: Trajectory) -> Estimate:
+        assert critic is not None
+        features, valid, ended = policy.features(trajectory.obs), trajectory.valid, trajectory.ended
+        value, next_value = critic(features), critic(policy.features(trajectory.next_obs))
         errors = td_errors(trajectory.reward, value, next_value, trajectory.terminated, self.gamma)
-        advantage = discounted_sum(
-            jnp.where(valid, errors, 0), trajectory.ended, self.gamma * self.gae_lambda
-        )
+        advantage = discounted_sum(jnp.where(valid, errors, 0), ended, self.gamma * self.gae_lambda)
         target = value + advantage
 
+        # Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J.
+        stopping = 1 - self.gamma * (1 - masked_mean(ended, valid))
+        length = 1 / jnp.where(stopping > 0, stopping, 1 / valid.size)
         centred = jnp.where(valid, advantage - masked_mean(advantage, valid), 0)
-        weight = centred * _discounted_length(trajectory, self.gamma) / valid.sum()
-        return (
-            Batch(features, trajectory.action, weight, valid, trajectory.ended),
-            self.critic_fit.fit(state, features, target, valid, tick),
-            {"explained_variance": explained_variance(value, target, valid)},
+        return Estimate(
+            Batch(
+                features, trajectory.action, centred * length / valid.sum(), target, valid, ended
+            ),
+            objective=length * masked_mean(trajectory.reward, valid),
+            ceiling=_ceiling(trajectory, 1 / (1 - self.gamma) if self.gamma < 1 else length),
+            explained_variance=explained_variance(value, target, valid),
         )
 
 
-def _discounted_length(trajectory: Trajectory, gamma: float) -> Array:
-    """Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J."""
-    ending = masked_mean(trajectory.ended, trajectory.valid)
-    return 1 / jnp.maximum(1 - gamma * (1 - ending), 1 / trajectory.valid.size * (gamma == 1))
+@dataclass(frozen=True)
+class MonteCarlo:
+    """REINFORCE: each action is weighted by the return that followed it, less a baseline.
+
+    Neither baseline adds bias: one comes from the other episodes, and one from earlier batches.
+    """
+
+    gamma: float
+    discounted: bool
+    """Weight step t by γ^t. Without that the mean is not the gradient of J."""
+    leave_one_out: bool
+    critic_fit: CriticFit | None
+
+    whole_episodes = True
+
+    @property
+    def start_decay(self) -> float:
+        return 1 if self.discounted else self.gamma
+
+    def estimate(self, critic: Critic | None, policy: Policy, trajectory: Trajectory) -> Estimate:
+        features, valid, ended = policy.features(trajectory.obs), trajectory.valid, trajectory.ended
+        returns = discounted_sum(trajectory.reward, ended, self.gamma)
+        baseline = jnp.zeros_like(returns)
+        if critic is not None:
+            baseline = critic(features)
+        elif self.leave_one_out:
+            baseline = leave_one_out_mean(returns, valid)
+
+        length, episodes = valid.shape
+        discounts = jnp.float32(self.gamma) ** jnp.arange(length, dtype=jnp.float32)[:, None]
+        weight = jnp.where(valid, returns - baseline, 0) * (discounts if self.discounted else 1)
+        return Estimate(
+            Batch(features, trajectory.action, weight / episodes, returns, valid, ended),
+            objective=returns[0].mean(),
+            ceiling=_ceiling(trajectory, discounts.sum()),
+            explained_variance=explained_variance(baseline, returns, valid),
+        )
+
+
+def _ceiling(trajectory: Trajectory, longest: Array | float) -> Array:
+    best = jnp.max(trajectory.reward, where=trajectory.valid, initial=-jnp.inf)
+    return jnp.maximum(best, best * longest)

@@ -8,8 +8,8 @@ from dataclasses import fields
 from typing import Any, TextIO
 
 from surefoot.errors import SurefootError
-from surefoot.settings import EvaluationSettings, Kind, Settings, validated
-from surefoot.terminal.flags import Command, Eval, Train, parse
+from surefoot.settings import EvaluationSettings, Kind, Settings, SolveSettings, validated
+from surefoot.terminal.flags import Command, Eval, Solve, Train, parse
 
 _USER_MISTAKE = 2
 _INTERRUPTED = 130
@@ -43,6 +43,11 @@ def _carry_out(command: Command) -> dict[str, Any]:
             from surefoot.terminal.evaluate import evaluate
 
             return evaluate(command.run, command.env, plan)
+        case Solve():
+            question = _settings_in(command, SolveSettings)
+            from surefoot.terminal.solve import solve
+
+            return solve(command.mdp, question)
 
 
 def _settings_in(command: Command, kind: type[Kind]) -> Kind:

@@ -11,34 +11,44 @@ import tyro
 from tyro.conf import Positional, arg
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from surefoot.settings import EvaluationSettings, Settings
+from surefoot.settings import EvaluationSettings, Settings, SolveSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(Settings):
-    """Train a policy, evaluate it and save the run. Settings left out are chosen for you."""
-
-    env: Annotated[Positional[str], arg(metavar="ENV")]
-    """A Gymnasium id, module:Id, file.py:factory or gymnax/ID."""
-    out: Path | None = None
-    """A new folder for the run. Left out, a numbered one under runs/."""
+class _Output:
     json: bool = False
     """Print one JSON object, and nothing else, on standard output."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(EvaluationSettings):
+class Train(_Output, Settings):
+    """Train a policy, evaluate it and save the run. Settings left out are chosen for you."""
+
+    env: Annotated[Positional[str], arg(metavar="ENV")]
+    """A Gymnasium id, module:Id, file.py:factory, gymnax/ID, or a finite MDP's JSON or NPZ file."""
+    out: Path | None = None
+    """A new folder for the run. Left out, a numbered one under runs/."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eval(_Output, EvaluationSettings):
     """Evaluate a saved policy on fresh episodes."""
 
     run: Annotated[Positional[Path], arg(metavar="RUN")]
     """The run's folder."""
     env: str | None = None
     """Evaluate on this env. Needed where the run's env is your own code."""
-    json: bool = False
-    """Print one JSON object, and nothing else, on standard output."""
 
 
-Command: TypeAlias = Train | Eval
+@dataclass(frozen=True, kw_only=True)
+class Solve(_Output, SolveSettings):
+    """Analyse a finite MDP exactly: its optimum, its constants, their step and its bound."""
+
+    mdp: Annotated[Positional[str], arg(metavar="MDP")]
+    """A JSON or NPZ file, a toy-text Gymnasium id, file.py:factory, or corridor."""
+
+
+Command: TypeAlias = Train | Eval | Solve
 
 
 def parse(arguments: Sequence[str]) -> Command:

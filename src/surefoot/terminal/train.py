@@ -5,12 +5,13 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from surefoot.env_names import imports_user_code
 from surefoot.files.run_folder import RunFolder
-from surefoot.parts.envs.names import imports_user_code
 from surefoot.runs import Run, carry_out
 from surefoot.settings import Settings
 from surefoot.terminal.progress import showing_progress
-from surefoot.terminal.text import evaluation_lines
+from surefoot.terminal.text import evaluation_lines, number
+from surefoot.training.stationarity import Stationarity
 
 
 def train(env: str, settings: Settings, out: Path | None) -> dict[str, Any]:
@@ -46,8 +47,16 @@ def _closing_lines(run: Run, evaluated_on: str) -> list[str]:
     return [
         f"Trained for {run.steps:,} steps in {run.seconds:.1f} s",
         *(evaluation_lines(run.evaluation, stochastic=False) if run.evaluation else []),
+        _stationarity_line(run.stationarity),
         f"Saved in {run.path}",
         "",
         f"Evaluate it:    {shlex.join(command)}",
         f"Use in Python:  surefoot.load({str(run.path)!r}).act(obs)",
     ]
+
+
+def _stationarity_line(found: Stationarity) -> str:
+    kind = "a certificate: the theorem's conditions held"
+    if not found.certificate:
+        kind = f"a diagnostic: {next(iter(found.caveats), 'too little was measured')}"
+    return f"Mean squared gradient {number(found.reached)}, bound {number(found.bound)} ({kind})"

@@ -8,10 +8,15 @@ from surefoot.errors import SettingError
 from surefoot.parts.collectors import Rollouts
 from surefoot.parts.envs.kinds import HostSource, Source
 from surefoot.settings import Settings
+from surefoot.tabular.mdp import MDP
+from surefoot.training.budget import Budget
 
+HIDDEN = (64, 64)
 _STEPS = 200_000
+_GAMMA = 0.99
 _NUM_ENVS = 8
 _FEWEST_ROLLOUT_STEPS = 16
+_LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
 _MINIBATCH = 256
 _MOST_ROLLOUT_NUMBERS = 2**30
 _ALWAYS_USED = ("algo", "seed", "env_kwargs", "eval_env", "eval_episodes", "log_info")
@@ -26,24 +31,39 @@ class Choices:
         self._copyable = not isinstance(source, HostSource) or source.make is not None
         self._taken: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS_USED}
 
+    def is_given(self, name: str) -> bool:
+        return getattr(self._given, name) is not None
+
     def take(self, name: str, default: Any = None) -> Any:
         given = getattr(self._given, name)
         return self._taken.setdefault(name, default if given is None else given)
 
     def resolved(self) -> Settings:
         for each in fields(Settings):
-            if each.name not in self._taken and getattr(self._given, each.name) is not None:
+            if each.name not in self._taken and self.is_given(each.name):
                 raise SettingError(
                     f"{each.name} would have no effect on {self._given.algo} "
                     "with these settings. Leave it out."
                 )
         return replace(self._given, **self._taken)
 
-    def steps(self) -> int:
-        return self.take("steps", _STEPS)
+    def budget(self) -> Budget:
+        if self.is_given("updates"):
+            return Budget(self.take("updates"), in_updates=True)
+        return Budget(self.take("steps", _STEPS), in_updates=False)
+
+    def gamma(self) -> float:
+        return self.take("gamma", self.facts.mdp.gamma if self.facts.mdp else _GAMMA)
+
+    def mdp(self) -> MDP | None:
+        """The exact model of what is being optimised, if there is one."""
+        return self.facts.mdp and self.facts.mdp.with_gamma(self.gamma())
 
     def hidden(self) -> tuple[int, ...]:
-        return self.take("hidden", (64, 64))
+        return self.take("hidden", () if self.facts.mdp else HIDDEN)
+
+    def entropy_coef(self) -> float:
+        return self.take("entropy_coef", 0.0)
 
     def num_envs(self) -> int:
         num_envs = self.take("num_envs", _NUM_ENVS if self._copyable else 1)
@@ -53,11 +73,12 @@ class Choices:
             )
         return num_envs
 
-    def rollouts(self) -> Rollouts:
+    def rollouts(self, whole_episodes: bool) -> Rollouts:
         num_envs = self.num_envs()
-        each = math.ceil(self.steps() / num_envs)
-        wanted = max(_batch_size(self.steps()) // num_envs, _FEWEST_ROLLOUT_STEPS)
-        length = min(self.take("rollout_steps", each // math.ceil(each / wanted)), each)
+        if whole_episodes:
+            length = self.take("rollout_steps", self.facts.time_limit or _LONGEST_EPISODE)
+        else:
+            length = self._segment_length(num_envs)
         if (
             num_envs * length * math.prod(self.facts.observation_space.shape)
             > _MOST_ROLLOUT_NUMBERS
@@ -66,18 +87,27 @@ class Choices:
                 f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
                 f"{_MOST_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
             )
-        return Rollouts(num_envs, length, log_info=self._given.log_info)
+        return Rollouts(num_envs, length, whole_episodes, log_info=self._given.log_info)
 
-    def minibatches(self) -> int:
-        rollouts = self.rollouts()
+    def minibatches(self, whole_episodes: bool) -> int:
+        rollouts = self.rollouts(whole_episodes)
         rows = rollouts.num_envs * rollouts.length
-        minibatches = self.take("minibatches", min(max(round(rows / _MINIBATCH), min(4, rows)), 32))
+        minibatches = self.take("minibatches", min(max(round(rows / _MINIBATCH), 4), 32, rows))
         if minibatches > rows:
             raise SettingError(
                 f"minibatches={minibatches} is more than the {rows} steps in a batch. "
                 "Lower it, or raise num_envs or rollout_steps."
             )
         return minibatches
+
+    def _segment_length(self, num_envs: int) -> int:
+        budget = self.budget()
+        steps = _STEPS if budget.in_updates else budget.size
+        wanted = max(_batch_size(steps) // num_envs, _FEWEST_ROLLOUT_STEPS)
+        if budget.in_updates:
+            return self.take("rollout_steps", wanted)
+        each = math.ceil(steps / num_envs)
+        return min(self.take("rollout_steps", each // math.ceil(each / wanted)), each)
 
 
 def _batch_size(steps: int) -> int:

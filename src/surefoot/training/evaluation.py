@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 from surefoot.errors import SettingError, SpaceError
 from surefoot.parts.collectors import Rollouts, collector_for
@@ -75,7 +75,7 @@ def evaluate_on(policy: Policy, source: Source, settings: EvaluationSettings) ->
     mean, low, high = float(returns.mean()), None, None
     if len(played) > 1:
         error = returns.std(ddof=1) / math.sqrt(len(played))
-        margin = float(stdtrit(len(played) - 1, 0.975) * error)
+        margin = float(scipy.special.stdtrit(len(played) - 1, 0.975) * error)
         low, high = mean - margin, mean + margin
     return Evaluation(
         mean=mean,

@@ -1,10 +1,14 @@
-"""One compiled learning step, the same for every algorithm."""
+"""One learning step, the same for every algorithm.
 
+It is four compiled programs. Once the batch is weighted, the actor's update, the critic's fit
+and the measurements do not need each other, so they compile and run side by side.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +16,10 @@ from jax import Array
 
 from surefoot.maths import trees
 from surefoot.parts.batch import Tick
-from surefoot.parts.estimators import Estimator
-from surefoot.parts.policy import Policy
+from surefoot.parts.critic import Critic, CriticFit, CriticState
+from surefoot.parts.estimators import Estimate, Estimator
+from surefoot.parts.gauge import Gauge, GaugeState
+from surefoot.parts.policy import Actor, Policy
 from surefoot.parts.trajectory import Trajectory
 from surefoot.parts.updates import Update
 
@@ -22,10 +28,23 @@ class LearnerState(NamedTuple):
     """Everything that learning carries from one update to the next."""
 
     policy: Policy
-    estimator: Any
+    critic_fit: CriticState | None
     update: Any
-    updates: Array
+    gauge: GaugeState
+    last_step: Actor
     key: Array
+
+    @property
+    def critic(self) -> Critic | None:
+        return self.critic_fit.critic if self.critic_fit else None
+
+
+class Position(NamedTuple):
+    """The fields of a `Tick` that come from the budget."""
+
+    number: int
+    remaining: float
+    planned: float
 
 
 @dataclass(frozen=True)
@@ -33,54 +52,103 @@ class Learner:
     estimator: Estimator
     update: Update
 
+    @property
+    def gauge(self) -> Gauge:
+        return Gauge(self.estimator.whole_episodes, self.estimator.start_decay)
+
     def init(self, policy: Policy, rng: np.random.Generator) -> LearnerState:
-        with jax.enable_x64(False):
-            estimator = self.estimator.init(policy.observation_space, rng)
-            return _init(self, policy, estimator, rng.integers(2**31, dtype=np.int32))
+        fit = self.estimator.critic_fit
+        critic = fit and fit.create(policy.observation_space, rng)
+        return _init(self, policy, critic, rng.integers(2**31, dtype=np.int32))
 
     def step(
-        self, state: LearnerState, trajectory: Trajectory, remaining: float
+        self,
+        state: LearnerState,
+        trajectory: Trajectory,
+        position: Position,
+        measure: bool,
+        helpers: Executor,
     ) -> tuple[LearnerState, dict[str, float]]:
-        """Learn from a trajectory, with the share `remaining` of the budget left before it."""
-        # The user's env may want float64; the networks never do.
+        seen, observed, estimate, tick, fit_tick, key = _assess(
+            self.estimator, state, trajectory._replace(info={}), position
+        )
+        fit, gauge, readings = self.estimator.critic_fit, state.gauge, {}
+        fitting = (
+            helpers.submit(_fit, fit, state.critic_fit, estimate.batch, fit_tick) if fit else None
+        )
+        if measure:
+            reading = helpers.submit(_read, self.gauge, gauge, seen.actor, estimate, tick)
+            if self.update.reads_constants:
+                tick = tick._replace(constants=_constants(reading.result()[0]))
+        actor, update, step, info = _improve(self.update, state.update, seen.actor, estimate, tick)
+        if measure:
+            gauge, readings = reading.result()
+
+        policy = Policy(actor, observed.normaliser, seen.observation_space, seen.action_space)
+        state = LearnerState(
+            policy, fitting.result() if fitting else None, update, gauge, step, key
+        )
+        return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
+
+
+def _compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
+    """Compiled for each value of its first argument, and in float32 whatever the user's env is."""
+    program = jax.jit(function, static_argnums=static)
+
+    def call(*arguments: Any) -> Any:
         with jax.enable_x64(False):
-            state, info = _step(self, state, trajectory._replace(info={}), np.float32(remaining))
-        return state, {name: np.asarray(value).item() for name, value in info.items()}
+            return program(*arguments)
+
+    return call
 
 
-@partial(jax.jit, static_argnums=0)
-def _init(learner: Learner, policy: Policy, estimator: Any, seed: Array) -> LearnerState:
-    update = learner.update.init(policy.actor)
-    return LearnerState(policy, estimator, update, jnp.int32(0), jax.random.key(seed))
+_fit = _compiled(CriticFit.fit)
+_read = _compiled(Gauge.read)
+_constants = _compiled(GaugeState.constants, static=())
 
 
-@partial(jax.jit, static_argnums=0)
-def _step(
-    learner: Learner, state: LearnerState, trajectory: Trajectory, remaining: Array
-) -> tuple[LearnerState, dict[str, Array]]:
-    key, estimator_key, update_key = jax.random.split(state.key, 3)
-    trajectory = trajectory._replace(reward=trajectory.reward.astype(jnp.float32))
+@_compiled
+def _init(learner: Learner, policy: Policy, critic: Critic | None, seed: Array) -> LearnerState:
+    actor = policy.actor
+    return LearnerState(
+        policy,
+        None if critic is None else CriticFit.init(critic),
+        learner.update.init(actor),
+        learner.gauge.init(actor),
+        trees.scale(0, actor),
+        jax.random.key(seed),
+    )
+
+
+@_compiled
+def _assess(
+    estimator: Estimator, state: LearnerState, trajectory: Trajectory, position: Position
+) -> tuple[Policy, Policy, Estimate, Tick, Tick, Array]:
     observed = state.policy.observe(trajectory.obs, trajectory.valid)
     # Learning must see the policy that acted, so the normaliser waits until afterwards. The first
     # policy ignores its observations, which lets the first batch warm the normaliser at no cost.
-    policy = trees.select(state.updates == 0, observed, state.policy)
+    seen = trees.select(position.number == 0, observed, state.policy)
+    key, update_key, fit_key = jax.random.split(state.key, 3)
+    number, remaining, planned = map(jnp.asarray, position)
+    tick = Tick(number, remaining, planned, update_key, state.last_step)
+    estimate = estimator.estimate(state.critic, seen, trajectory)
+    return seen, observed, estimate, tick, tick._replace(key=fit_key), key
 
-    batch, estimator, estimator_info = learner.estimator.estimate(
-        state.estimator, policy, trajectory, Tick(state.updates, remaining, estimator_key)
-    )
-    actor, update, update_info = learner.update.apply(
-        state.update, policy.actor, batch, Tick(state.updates, remaining, update_key)
-    )
-    finite = jnp.isfinite(trees.dot(actor, actor))
-    actor = trees.select(finite, actor, policy.actor)
-    update = trees.select(finite, update, state.update)
 
-    info = {
-        "kl": batch.kl(policy.actor, actor),
-        "entropy": batch.mean(policy.actor(batch.features).entropy()),
-        "skipped": ~finite | (update_info["step_size"] == 0),
-        **estimator_info,
-        **update_info,
+@_compiled
+def _improve(
+    update: Update, state: Any, actor: Actor, estimate: Estimate, tick: Tick
+) -> tuple[Actor, Any, Actor, dict[str, Array]]:
+    batch = estimate.batch
+    moved, next_state, info = update.apply(state, actor, batch, tick)
+    finite = jnp.isfinite(trees.dot(moved, moved))
+    moved, state = trees.select(finite, (moved, next_state), (actor, state))
+    step = trees.add_scaled(moved, -1, actor)
+    info |= {
+        "objective": estimate.objective,
+        "explained_variance": estimate.explained_variance,
+        "kl": batch.kl(actor, moved),
+        "entropy": batch.mean(actor(batch.features).entropy()),
+        "skipped": trees.dot(step, step) == 0,
     }
-    policy = eqx.tree_at(lambda each: each.actor, observed, actor)
-    return LearnerState(policy, estimator, update, state.updates + 1, key), info
+    return moved, state, step, info

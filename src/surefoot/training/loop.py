@@ -1,7 +1,7 @@
 """The training loop: collect, check, learn, report."""
 
-import math
 from collections.abc import Generator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from typing import NamedTuple
 
@@ -15,9 +15,13 @@ from surefoot.parts.trajectory import Trajectory, require_usable
 from surefoot.settings import Settings
 from surefoot.training.choices import Choices
 from surefoot.training.episodes import Episode, EpisodeTracker
+from surefoot.training.exact import ExactValues
+from surefoot.training.learner import Position
 from surefoot.training.metrics import Metrics, Row
 from surefoot.training.recipes import RECIPES
 from surefoot.training.seeds import Stream, env_seeds, generator
+
+_UPDATES_BETWEEN_MEASUREMENTS = 6
 
 
 class Progress(NamedTuple):
@@ -35,7 +39,9 @@ class Training:
         choices, facts = Choices(settings, source), source.facts
         self.metrics = Metrics(settings.log_info)
         self.learner = RECIPES[settings.algo](choices)
-        self._source, self._rollouts, self._budget = source, choices.rollouts(), choices.steps()
+        self.mdp = choices.mdp()
+        self._source, self._budget = source, choices.budget()
+        self._rollouts = choices.rollouts(self.learner.estimator.whole_episodes)
         hidden = choices.hidden()
         self.settings = choices.resolved()
 
@@ -44,28 +50,56 @@ class Training:
         self.state = self.learner.init(policy, rng)
         self._env_rng = generator(settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(self._rollouts.num_envs)
+        self._exact = (
+            ExactValues(self.mdp, self.learner, self._rollouts.num_envs) if self.mdp else None
+        )
+        self._learned: dict[str, float] = {}
 
     @property
     def steps(self) -> int:
         return self._tracker.steps
 
     def run(self) -> Generator[Progress, None, None]:
-        num_envs, length = self._rollouts.num_envs, self._rollouts.length
-        with closing(collector_for(self._source, self._rollouts)) as collector:
-            collector.reset(env_seeds(self._env_rng, num_envs), self._staggered_limits())
-            # What whole rollouts leave over goes first, where the data is worth least.
-            if odd_steps := math.ceil(self._budget / num_envs) % length:
-                _, episodes = self._collect(collector, odd_steps)
-                yield Progress(self._done, episodes, None)
-            while (remaining := 1 - self._done) > 0:
-                trajectory, episodes = self._collect(collector, length)
-                self.state, learned = self.learner.step(self.state, trajectory, remaining)
-                row = self.metrics.add_row(self.steps, trajectory, learned)
-                yield Progress(self._done, episodes, row)
+        with (
+            closing(collector_for(self._source, self._rollouts)) as collector,
+            ThreadPoolExecutor(max_workers=2) as helpers,
+        ):
+            batches = self._episodes if self._rollouts.one_episode else self._segments
+            yield from batches(collector, helpers)
+
+    def _segments(self, collector: Collector, helpers: Executor) -> Generator[Progress, None, None]:
+        copies, length = self._rollouts.num_envs, self._rollouts.length
+        # First episodes are cut unevenly, or each batch would show all copies at the same stage.
+        time_limit = min(self._source.facts.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
+        self._reset(collector, np.arange(copies) * time_limit // copies)
+        # What whole rollouts leave over goes first, where the data is worth least.
+        if odd_steps := (self._budget.steps_left_each(0, copies) or 0) % length:
+            _, episodes = self._collect(collector, odd_steps)
+            yield Progress(self._done, episodes, None)
+        while (spent := self._done) < 1:
+            trajectory, episodes = self._collect(collector, length)
+            self._learn(trajectory, spent, helpers)
+            yield self._progress(trajectory, episodes)
+
+    def _episodes(self, collector: Collector, helpers: Executor) -> Generator[Progress, None, None]:
+        copies, length = self._rollouts.num_envs, self._rollouts.length
+        while (spent := self._done) < 1:
+            limit = min(self._budget.steps_left_each(self.steps, copies) or length, length)
+            self._reset(collector, np.full(copies, limit))
+            trajectory, episodes = self._collect(collector, limit)
+            if limit < length and len(episodes) < copies and self.metrics.rows:
+                # The budget ran out inside an episode, whose returns would mislead.
+                self._learned |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
+            else:
+                self._learn(trajectory, spent, helpers)
+            yield self._progress(trajectory, episodes)
 
     @property
     def _done(self) -> float:
-        return min(self.steps / self._budget, 1)
+        return self._budget.share_spent(self.steps, len(self.metrics.rows))
+
+    def _reset(self, collector: Collector, limits: np.ndarray) -> None:
+        collector.reset(env_seeds(self._env_rng, len(limits)), limits.astype(np.int32))
 
     def _collect(self, collector: Collector, steps: int) -> tuple[Trajectory, list[Episode]]:
         policy = self.state.policy
@@ -75,8 +109,27 @@ class Training:
         self.metrics.add_episodes(episodes)
         return trajectory, episodes
 
-    def _staggered_limits(self) -> np.ndarray:
-        """Cut first episodes unevenly, or each batch would show all copies at the same stage."""
-        copies = self._rollouts.num_envs
-        time_limit = min(self._source.facts.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
-        return (np.arange(copies) * time_limit // copies).astype(np.int32)
+    def _learn(self, trajectory: Trajectory, spent: float, helpers: Executor) -> None:
+        """Measurements stay in the rows until the next ones replace them."""
+        number = len(self.metrics.rows)
+        measure = self._measures(number)
+        exact = self._exact.at(self.state) if self._exact and measure else {}
+        position = Position(
+            number, 1.0 - spent, self._budget.planned_updates(self.steps, number + 1)
+        )
+        self.state, learned = self.learner.step(self.state, trajectory, position, measure, helpers)
+        self._learned.pop("incomplete", None)
+        self._learned |= learned | exact
+
+    def _measures(self, number: int) -> bool:
+        return (
+            number < 2  # smoothness needs a step to have been taken
+            or number % _UPDATES_BETWEEN_MEASUREMENTS == 0
+            or self.learner.update.reads_constants
+            or (self._exact is not None and self._exact.is_cheap)
+            or (self._rollouts.num_envs == 1 and self._rollouts.one_episode)
+        )
+
+    def _progress(self, trajectory: Trajectory, episodes: list[Episode]) -> Progress:
+        row = self.metrics.add_row(self.steps, trajectory, self._learned)
+        return Progress(self._done, episodes, row)

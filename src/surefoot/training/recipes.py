@@ -2,53 +2,125 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
+from surefoot.errors import SettingError
 from surefoot.parts.critic import CriticFit
-from surefoot.parts.estimators import GeneralisedAdvantage
+from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo
 from surefoot.parts.updates.clipped import ClippedEpochs
+from surefoot.parts.updates.directions import ConjugateGradient, Plain
 from surefoot.parts.updates.kronecker import Kronecker
 from surefoot.parts.updates.single_step import SingleStep
-from surefoot.parts.updates.step_rules import FixedKL, FixedStep, MeasuredKL, StepRule
-from surefoot.settings import Algorithm
-from surefoot.training.choices import Choices
+from surefoot.parts.updates.step_rules import (
+    BoundStep,
+    FixedKL,
+    FixedStep,
+    LineSearch,
+    MeasuredKL,
+    StepRule,
+)
+from surefoot.settings import Algorithm, StepRuleName
+from surefoot.training.choices import HIDDEN, Choices
 from surefoot.training.learner import Learner
 
 
 def auto(choices: Choices) -> Learner:
-    direction = Kronecker(choices.facts.action_space, choices.take("entropy_coef", 0.0))
-    return Learner(_advantages(choices), SingleStep(direction, _step_rule(choices)))
+    direction = Kronecker(choices.facts.action_space, choices.entropy_coef())
+    return Learner(_advantages(choices), SingleStep(direction, _step_rule(choices, "fixed")))
 
 
 def ppo(choices: Choices) -> Learner:
-    estimator = _advantages(choices)
-    learning_rate = choices.take("learning_rate")
+    estimator, learning_rate = _advantages(choices), choices.take("learning_rate")
     update = ClippedEpochs(
         estimator.critic_fit.epochs,
         estimator.critic_fit.minibatches,
         choices.take("clip_range", 0.2),
-        choices.take("entropy_coef", 0.0),
+        choices.entropy_coef(),
         learning_rate,
         None if learning_rate else choices.take("target_kl"),
     )
     return Learner(estimator, update)
 
 
-RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {"auto": auto, "ppo": ppo}
+def trpo(choices: Choices) -> Learner:
+    direction = ConjugateGradient(choices.entropy_coef())
+    return Learner(_advantages(choices), SingleStep(direction, LineSearch(_step_rule(choices))))
+
+
+def npg(choices: Choices) -> Learner:
+    direction = ConjugateGradient(choices.entropy_coef())
+    return Learner(_advantages(choices), SingleStep(direction, _step_rule(choices, "fixed")))
+
+
+def a2c(choices: Choices) -> Learner:
+    rule = _step_rule(choices, "fixed", "bound")
+    return Learner(_advantages(choices), SingleStep(Plain(choices.entropy_coef()), rule))
+
+
+def reinforce(choices: Choices) -> Learner:
+    rule = _step_rule(choices, "fixed", "bound")
+    return Learner(_returns(choices, rule), SingleStep(Plain(choices.entropy_coef()), rule))
+
+
+RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
+    "auto": auto,
+    "ppo": ppo,
+    "trpo": trpo,
+    "npg": npg,
+    "a2c": a2c,
+    "reinforce": reinforce,
+}
 
 
 def _advantages(choices: Choices) -> GeneralisedAdvantage:
-    gamma, gae_lambda = choices.take("gamma", 0.99), choices.take("gae_lambda", 0.95)
-    return GeneralisedAdvantage(gamma, gae_lambda, _critic_fit(choices))
+    critic_fit = _critic_fit(choices, whole_episodes=False, epochs=10)
+    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", 0.95), critic_fit)
 
 
-def _critic_fit(choices: Choices) -> CriticFit:
+def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:
+    # The true gradient all but ignores late steps, so it is the default only for theory.
+    exact = choices.facts.mdp is not None or isinstance(rule, BoundStep)
+    weighting = choices.take("weighting", "discounted" if exact else "undiscounted")
+    baseline = choices.take("baseline", "learned")
+    if baseline == "leave-one-out" and choices.num_envs() < 2:
+        raise SettingError("The leave-one-out baseline needs num_envs of 2 or more.")
+    critic_fit = (
+        _critic_fit(choices, whole_episodes=True, epochs=2) if baseline == "learned" else None
+    )
+    return MonteCarlo(
+        choices.gamma(), weighting == "discounted", baseline == "leave-one-out", critic_fit
+    )
+
+
+def _critic_fit(choices: Choices, *, whole_episodes: bool, epochs: int) -> CriticFit:
     # A table or a linear actor still deserves a critic that can fit.
-    hidden = choices.hidden() or (64, 64)
-    return CriticFit(hidden, choices.take("epochs", 10), choices.minibatches())
+    hidden = choices.hidden() or HIDDEN
+    return CriticFit(hidden, choices.take("epochs", epochs), choices.minibatches(whole_episodes))
 
 
-def _step_rule(choices: Choices) -> StepRule:
-    if learning_rate := choices.take("learning_rate"):
-        return FixedStep(learning_rate)
-    if target_kl := choices.take("target_kl"):
-        return FixedKL(target_kl)
-    return MeasuredKL()
+def _step_rule(choices: Choices, *beyond_kl: StepRuleName) -> StepRule:
+    """The rule that is named, or implied by another setting. KL rules suit every direction."""
+    allowed = ("measured", "kl", *beyond_kl)
+    implied = {"learning_rate": "fixed", "target_kl": "kl"}
+    given = [rule for name, rule in implied.items() if choices.is_given(name) and rule in allowed]
+    name = choices.take("step_rule", given[0] if given else "measured")
+    if name not in allowed:
+        raise SettingError(f"With this algorithm, step_rule must be one of {', '.join(allowed)}.")
+    match name:
+        case "fixed" if not choices.is_given("learning_rate"):
+            raise SettingError("step_rule='fixed' needs a learning_rate.")
+        case "fixed":
+            return FixedStep(choices.take("learning_rate"))
+        case "bound":
+            return BoundStep(choices.take("beta"), choices.take("sigma2"), _gap(choices))
+        case "kl" if choices.is_given("target_kl"):
+            return FixedKL(choices.take("target_kl"))
+    first = choices.take("initial_kl", 0.06)
+    return FixedKL(first, decays=True) if name == "kl" else MeasuredKL(first)
+
+
+def _gap(choices: Choices) -> float | None:
+    mdp = choices.mdp()
+    if mdp is None or choices.is_given("gap"):
+        return choices.take("gap")
+    return max(mdp.optimal_objective() - mdp.objective(np.zeros(mdp.logits_shape)), 0)

@@ -8,6 +8,7 @@ import gymnasium as gym
 from jax import Array
 
 from surefoot.parts.spaces import Space
+from surefoot.tabular.mdp import MDP
 
 
 @runtime_checkable
@@ -41,6 +42,8 @@ class EnvFacts:
     observation_space: Space
     action_space: Space
     time_limit: int | None
+    mdp: MDP | None = None
+    """The exact model, where the env is a finite MDP."""
 
 
 @dataclass(frozen=True)

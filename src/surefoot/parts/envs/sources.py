@@ -1,44 +1,50 @@
 """Whatever a user passes as `env`, opened as a `Source`."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from inspect import signature
 from typing import Any
 
 import gymnasium as gym
 
+from surefoot.env_names import build, factory_named
 from surefoot.errors import EnvError, SettingError
-from surefoot.parts.envs.gymnax_adapter import GymnaxEnv
+from surefoot.parts.envs.finite import FiniteEnv
+from surefoot.parts.envs.gymnax_adapter import GymnaxEnv, make_gymnax
 from surefoot.parts.envs.kinds import DeviceSource, EnvFacts, HostSource, JaxEnv, Source
-from surefoot.parts.envs.names import factory_named
 from surefoot.parts.spaces import action_space_from, observation_space_from
+from surefoot.tabular.mdp import MDP
+from surefoot.tabular.readers import SUFFIXES
 
 
 def open_env(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
     """`env` is a name, a factory or an instance. The caller closes the source."""
     if isinstance(env, str):
-        env = factory_named(env)
+        env = _factory(env)
     if isinstance(env, type) or (callable(env) and not hasattr(env, "step")):
-        make = partial(_build, env, kwargs or {})
+        make = partial(build, env, kwargs or {})
         return _source_of(make(), make)
     if kwargs:
         raise SettingError("env_kwargs needs an id or a factory, but this env is already built.")
     return _source_of(env, make=None)
 
 
-def _build(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
-    try:
-        return factory(**kwargs)
-    except TypeError as error:
-        if any(repr(name) in str(error) for name in kwargs):
-            raise SettingError(f"The env refuses these env_kwargs: {error}") from error
-        raise
+def _factory(name: str) -> Callable[..., Any]:
+    if name.startswith("gymnax/"):
+        return partial(make_gymnax, name.removeprefix("gymnax/"))
+    if name.lower().endswith(SUFFIXES):
+        return partial(MDP.from_file, name)
+    return factory_named(name)
 
 
 def _source_of(env: Any, make: Callable[[], Any] | None) -> Source:
     match env:
         case gym.Env():
             return HostSource(_facts(env, _time_limit(env)), env, make)
+        case MDP():
+            finite = FiniteEnv(env)
+            return DeviceSource(replace(_facts(finite, finite.max_episode_steps), mdp=env), finite)
         case gym.vector.VectorEnv():
             raise EnvError(
                 "Vector envs are not supported. Pass an id, or a function that builds one env, "

@@ -9,6 +9,11 @@ from surefoot.parts.policy import Actor
 
 
 class Update(Protocol):
+    @property
+    def reads_constants(self) -> bool:
+        """Whether `apply` must wait for this batch's measurements, to find them in its tick."""
+        ...
+
     def init(self, actor: Actor) -> Any: ...
 
     def apply(

@@ -12,7 +12,8 @@ from surefoot.maths import trees
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.policy import Actor
-from surefoot.parts.updates.step_rules import Ray, decayed
+from surefoot.parts.updates.ray import Ray
+from surefoot.parts.updates.step_rules import decayed
 
 _ADAM = optax.chain(optax.clip_by_global_norm(0.5), optax.scale_by_adam(eps=1e-5))
 _FIRST_RATE = 1e-3
@@ -37,6 +38,8 @@ class ClippedEpochs:
     entropy_coef: float
     learning_rate: float | None
     target_kl: float | None
+
+    reads_constants = False
 
     def init(self, actor: Actor) -> ClippedState:
         return ClippedState(_ADAM.init(actor), jnp.float32(self.learning_rate or _FIRST_RATE))

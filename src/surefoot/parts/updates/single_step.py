@@ -8,7 +8,8 @@ from jax import Array
 from surefoot.maths import trees
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.policy import Actor
-from surefoot.parts.updates.step_rules import Ray, StepRule
+from surefoot.parts.updates.ray import Ray
+from surefoot.parts.updates.step_rules import BoundStep, StepRule
 
 
 class Direction(Protocol):
@@ -27,8 +28,12 @@ class SingleStep:
     direction: Direction
     rule: StepRule
 
+    @property
+    def reads_constants(self) -> bool:
+        return isinstance(self.rule, BoundStep)
+
     def init(self, actor: Actor) -> SingleStepState:
-        return SingleStepState(self.direction.init(actor), self.rule.init(actor))
+        return SingleStepState(self.direction.init(actor), self.rule.init())
 
     def apply(
         self, state: SingleStepState, actor: Actor, batch: Batch, tick: Tick

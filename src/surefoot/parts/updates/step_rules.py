@@ -1,59 +1,23 @@
 """Step rules: how far to go along a direction. A size of zero skips the step."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from surefoot.maths import trees
-from surefoot.maths.statistics import ratio, t_statistic
-from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.policy import Actor
+from surefoot.maths.bound import balanced
+from surefoot.maths.statistics import t_statistic
+from surefoot.parts.batch import Tick
+from surefoot.parts.updates.ray import Ray
 
 _LAST_BUDGET_SHARE = 0.02
-_KL_TOLERANCE = 0.03
-_KL_RESOLUTION = 1e-7  # of float32
-_MOST_RESCALINGS = 10
-_LONGEST_STEP = 30.0  # in weight space; it binds only where the policy has stopped responding
-
-
-class Ray(NamedTuple):
-    """The actors `start + size × direction`, as one batch sees them."""
-
-    start: Actor
-    direction: Actor
-    batch: Batch
-
-    def at(self, size: ArrayLike) -> Actor:
-        return trees.add_scaled(self.start, size, self.direction)
-
-    def size_for(self, kl: ArrayLike) -> Array:
-        """The size whose exact KL is `kl`, or zero if no step changes the policy."""
-        before = self.start(self.batch.features)
-        unit = ratio(1, jnp.sqrt(trees.dot(self.direction, self.direction)))
-
-        def unsettled(carry: tuple[Array, Array, Array]) -> Array:
-            tries, _, reached = carry
-            return (tries < _MOST_RESCALINGS) & ~(jnp.abs(reached / kl - 1) < _KL_TOLERANCE)
-
-        def rescale(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            tries, size, _ = carry
-            reached = self.batch.mean(before.kl(self.at(size)(self.batch.features)))
-            # KL is about quadratic in the size. Where it is steeper, corrections must shrink.
-            power = 0.5 / jnp.maximum(1, tries - 2)
-            factor = jnp.nan_to_num((kl / jnp.maximum(reached, 0)) ** power).clip(0.1, 10)
-            return tries + 1, jnp.minimum(size * factor, _LONGEST_STEP * unit), reached
-
-        start = (jnp.int32(0), unit, jnp.float32(0))
-        _, size, reached = jax.lax.while_loop(unsettled, rescale, start)
-        return jnp.where(reached > jnp.minimum(_KL_RESOLUTION, kl / 2), size, 0)
 
 
 class StepRule(Protocol):
-    def init(self, actor: Actor) -> Any: ...
+    def init(self) -> Any: ...
 
     def length(self, state: Any, ray: Ray, tick: Tick) -> tuple[Array, Any, dict[str, Array]]:
         """The size, the next state and diagnostics."""
@@ -69,7 +33,7 @@ def decayed(budget: ArrayLike, tick: Tick) -> Array:
 class FixedStep:
     size: float
 
-    def init(self, actor: Actor) -> None:
+    def init(self) -> None:
         return None
 
     def length(self, state: None, ray: Ray, tick: Tick) -> tuple[Array, None, dict[str, Array]]:
@@ -79,17 +43,14 @@ class FixedStep:
 @dataclass(frozen=True)
 class FixedKL:
     kl: float
+    decays: bool = False
 
-    def init(self, actor: Actor) -> None:
+    def init(self) -> None:
         return None
 
     def length(self, state: None, ray: Ray, tick: Tick) -> tuple[Array, None, dict[str, Array]]:
-        return ray.size_for(self.kl), None, {"kl_budget": jnp.float32(self.kl)}
-
-
-class MeasuredKLState(NamedTuple):
-    budget: Array
-    last_step: Actor
+        kl = decayed(self.kl, tick) if self.decays else jnp.float32(self.kl)
+        return ray.size_for(kl), None, {"kl_budget": kl}
 
 
 @dataclass(frozen=True)
@@ -100,20 +61,71 @@ class MeasuredKL:
     short; the best step is the one after which the expected slope is zero.
     """
 
-    first: float = 0.06
+    first: float
     least: float = 0.001
     most: float = 0.2
     gain: float = 0.1
 
-    def init(self, actor: Actor) -> MeasuredKLState:
-        return MeasuredKLState(jnp.float32(self.first), trees.scale(0, actor))
+    def init(self) -> Array:
+        return jnp.float32(self.first)
 
-    def length(
-        self, state: MeasuredKLState, ray: Ray, tick: Tick
-    ) -> tuple[Array, MeasuredKLState, dict[str, Array]]:
-        slope = t_statistic(ray.batch.standardised().slopes(ray.start, state.last_step))
-        budget = (state.budget * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.least, self.most)
+    def length(self, budget: Array, ray: Ray, tick: Tick) -> tuple[Array, Array, dict[str, Array]]:
+        slope = t_statistic(ray.batch.standardised().slopes(ray.start, tick.last_step))
+        budget = (budget * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.least, self.most)
         kl = decayed(budget, tick)
-        size = ray.size_for(kl)
-        step = jax.tree.map(jnp.nan_to_num, trees.scale(size, ray.direction))
-        return size, MeasuredKLState(budget, step), {"kl_budget": kl, "slope": slope}
+        return ray.size_for(kl), budget, {"kl_budget": kl, "slope": slope}
+
+
+@dataclass(frozen=True)
+class LineSearch:
+    """Shortens a KL rule's step until it is within the budget and the surrogate gains."""
+
+    rule: StepRule
+    shrink: float = 0.8
+    tries: int = 10
+
+    def init(self) -> Any:
+        return self.rule.init()
+
+    def length(self, state: Any, ray: Ray, tick: Tick) -> tuple[Array, Any, dict[str, Array]]:
+        longest, state, info = self.rule.length(state, ray, tick)
+        batch = ray.batch.standardised()
+
+        def size_after(backtracks: Array) -> Array:
+            # A hair short, so that the budget's own rounding does not cost a backtrack.
+            return jnp.where(backtracks < self.tries, 0.99 * longest * self.shrink**backtracks, 0)
+
+        def refused(backtracks: Array) -> Array:
+            moved = ray.at(size_after(backtracks))
+            within = batch.kl(ray.start, moved) <= info["kl_budget"]
+            return (backtracks < self.tries) & ~(within & (batch.gain(ray.start, moved) > 0))
+
+        backtracks = jax.lax.while_loop(refused, lambda count: count + 1, jnp.int32(0))
+        return size_after(backtracks), state, info | {"backtracks": backtracks}
+
+
+@dataclass(frozen=True)
+class BoundStep:
+    """The stationarity bound's balanced step. Each constant that is None is measured."""
+
+    beta: float | None
+    sigma2: float | None
+    gap: float | None
+    guard_kl: float = 0.02
+    """A measured β holds only nearby, and at first there is none, so it earns no longer a step."""
+
+    def init(self) -> None:
+        return None
+
+    def length(self, state: None, ray: Ray, tick: Tick) -> tuple[Array, None, dict[str, Array]]:
+        assert tick.constants is not None
+        beta, sigma2, gap = (
+            measured if given is None else jnp.float32(given)
+            for given, measured in zip(
+                (self.beta, self.sigma2, self.gap), tick.constants, strict=True
+            )
+        )
+        size = balanced(jnp, beta, sigma2, gap, tick.planned)
+        if self.beta is None:
+            size = jnp.fmin(size, ray.size_for(self.guard_kl))
+        return size, None, {}

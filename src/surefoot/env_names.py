@@ -3,22 +3,21 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from surefoot.errors import EnvError, suggestion
-from surefoot.parts.envs.gymnax_adapter import make_gymnax
+from surefoot.errors import EnvError, SettingError, suggestion
 
 # Gymnasium's subpackages that need a simulator. Our extras have the same names.
 _EXTRAS = ("mujoco", "box2d")
 
 
 def factory_named(name: str) -> Callable[..., Any]:
-    """`name` is `file.py:factory`, `gymnax/ID`, `module:Id` or a Gymnasium id."""
+    """`name` is `file.py:factory`, `module:Id` or a Gymnasium id."""
     if name.endswith(".py"):
         raise EnvError(f"Name the function that builds the env, as in {name}:make_env.")
     where, _, what = name.rpartition(":")
@@ -26,9 +25,16 @@ def factory_named(name: str) -> Callable[..., Any]:
         return _factory_in_file(Path(where), what)
     if where:
         _import_module(where)
-    elif name.startswith("gymnax/"):
-        return partial(make_gymnax, name.removeprefix("gymnax/"))
     return partial(_make_gymnasium, what)
+
+
+def build(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
+    try:
+        return factory(**kwargs)
+    except TypeError as error:
+        if any(repr(name) in str(error) for name in kwargs):
+            raise SettingError(f"The env refuses these env_kwargs: {error}") from error
+        raise
 
 
 def imports_user_code(name: str) -> bool:

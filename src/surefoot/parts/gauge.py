@@ -1,0 +1,128 @@
+"""Measures the gradient's signal and noise, and the objective's smoothness."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from surefoot.maths import trees
+from surefoot.maths.noise import curvature, signal_and_noise
+from surefoot.maths.statistics import ratio
+from surefoot.parts.batch import Batch, Constants, Tick
+from surefoot.parts.estimators import Estimate
+from surefoot.parts.policy import Actor
+
+_POOLED_SHARE = 4  # pooled values reach back about a quarter of the run so far
+_FEWEST_GROUPS, _MOST_GROUPS = 4, 32
+
+
+class Pooled(NamedTuple):
+    """A moving average whose memory grows with the run."""
+
+    samples: Any = 0.0
+    mean: Any = 0.0
+
+    def add(self, value: Any, weight: Any = 1) -> "Pooled":
+        """A `weight` of zero leaves it as it is."""
+        share = weight * _POOLED_SHARE / (self.samples + _POOLED_SHARE)
+        return Pooled(self.samples + weight, self.mean + share * (value - self.mean))
+
+
+class GaugeState(NamedTuple):
+    signal: Pooled
+    noise: Pooled
+    noise_per_step: Pooled
+    curvature: Pooled
+    curvature_squared: Pooled
+    first_objective: Array
+    ceiling: Array
+    last_gradient: Actor
+
+    def constants(self) -> Constants:
+        """β errs on the high side by one standard error, as it will divide a step."""
+        pooled = self.curvature
+        spread = jnp.sqrt(self.curvature_squared.mean / (1 + pooled.samples / _POOLED_SHARE))
+        gap = jnp.maximum(self.ceiling - self.first_objective, 0)
+        return Constants(jnp.abs(pooled.mean) + spread, self.noise.mean, gap)
+
+
+@dataclass(frozen=True)
+class Gauge:
+    whole_episodes: bool
+    start_decay: float
+
+    def init(self, actor: Actor) -> GaugeState:
+        empty, zero = Pooled(jnp.float32(0), jnp.float32(0)), jnp.float32(0)
+        return GaugeState(
+            empty, empty, empty, empty, empty, zero, zero - jnp.inf, trees.scale(0, actor)
+        )
+
+    def read(
+        self, state: GaugeState, actor: Actor, estimate: Estimate, tick: Tick
+    ) -> tuple[GaugeState, dict[str, Array]]:
+        batch = estimate.batch
+        gradients = self._group_gradients(actor, batch)
+        groups, has_noise = len(jax.tree.leaves(gradients)[0]), jnp.bool(True)
+        last_gradient = trees.take(gradients, 0)
+        if groups == 1:
+            # A lone episode has no neighbour but the one before it.
+            gradients = jax.tree.map(
+                lambda *two: jnp.stack(two), last_gradient, state.last_gradient
+            )
+            has_noise = tick.number > 0
+        signal, variance = signal_and_noise(gradients)
+        noise = variance / groups
+
+        length = jnp.sqrt(trees.dot(tick.last_step, tick.last_step))
+        bend = self._curvature(actor, batch, trees.scale(ratio(1, length), tick.last_step))
+        state = GaugeState(
+            state.signal.add(signal, has_noise),
+            state.noise.add(noise, has_noise),
+            state.noise_per_step.add(noise * batch.valid.sum(), has_noise),
+            state.curvature.add(bend, length > 0),
+            state.curvature_squared.add(bend**2, length > 0),
+            jnp.where(tick.number == 0, estimate.objective, state.first_objective),
+            jnp.maximum(state.ceiling, estimate.ceiling),
+            last_gradient,
+        )
+        scale = state.noise_per_step.mean / state.signal.mean
+        known_when = {
+            "grad_norm_sq": (has_noise, signal),
+            "grad_variance": (has_noise, noise),
+            "noise_scale": (state.signal.mean > 0, scale),
+            "curvature": (length > 0, bend),
+            "smoothness": (state.curvature.samples > 0, jnp.abs(state.curvature.mean)),
+        }
+        return state, {name: jnp.where(*pair, jnp.nan) for name, pair in known_when.items()}
+
+    def _group_gradients(self, actor: Actor, batch: Batch) -> Actor:
+        """Independent estimates of ∇J, whose mean is the batch's."""
+        length, copies = batch.valid.shape
+        if copies == 1 and not self.whole_episodes and length >= _FEWEST_GROUPS:
+            # Long segments of the one env stand in for copies.
+            batch, count = (
+                trees.take(batch, slice(length - length % _FEWEST_GROUPS)),
+                _FEWEST_GROUPS,
+            )
+        else:
+            even = [n for n in range(_FEWEST_GROUPS, _MOST_GROUPS + 1) if copies % n == 0]
+            count = max(even, default=copies)
+        groups = jax.tree.map(
+            lambda leaf: leaf.swapaxes(0, 1).reshape(count, -1, *leaf.shape[2:]), batch
+        )
+
+        def gradient(group: Batch) -> Actor:
+            return jax.grad(lambda at: count * (group.weight * group.log_probs(at)).sum())(actor)
+
+        return jax.vmap(gradient)(groups)
+
+    def _curvature(self, actor: Actor, batch: Batch, direction: Actor) -> Array:
+        """On data that did not produce the step: differencing its own gradients would give 1/η."""
+
+        def slopes(at: Actor) -> Array:
+            return jax.jvp(batch.log_probs, (at,), (direction,))[1]
+
+        first, second = jax.jvp(slopes, (actor,), (direction,))
+        return curvature(batch.weight, first, second, batch.ended, self.start_decay)

@@ -1,0 +1,48 @@
+"""Directions that need to know nothing of the actor's layers."""
+
+from dataclasses import dataclass
+
+import jax
+from jax.scipy.sparse.linalg import cg
+
+from surefoot.maths import trees
+from surefoot.maths.statistics import Moments
+from surefoot.parts.batch import Batch, Tick
+from surefoot.parts.policy import Actor
+
+
+@dataclass(frozen=True)
+class Plain:
+    """The estimate of ∇J itself, in the env's units: the direction that the theory covers."""
+
+    entropy_coef: float
+
+    def init(self, actor: Actor) -> None:
+        return None
+
+    def propose(self, state: None, actor: Actor, batch: Batch, tick: Tick) -> tuple[Actor, None]:
+        bonus = self.entropy_coef * Moments.of(batch.weight, batch.valid).std
+        return trees.scale(batch.valid.sum(), jax.grad(batch.surrogate)(actor, bonus)), None
+
+
+@dataclass(frozen=True)
+class ConjugateGradient:
+    """The natural gradient (F + damping)⁻¹g, from products with F and never F itself."""
+
+    entropy_coef: float
+    damping: float = 0.1
+    iterations: int = 10
+
+    def init(self, actor: Actor) -> None:
+        return None
+
+    def propose(self, state: None, actor: Actor, batch: Batch, tick: Tick) -> tuple[Actor, None]:
+        rows = trees.merge_leading_axes(batch.standardised())
+        gradient = jax.grad(rows.surrogate)(actor, self.entropy_coef)
+        # F is the Hessian of the KL from the present policy.
+        _, fisher_times = jax.linearize(jax.grad(lambda moved: rows.kl(actor, moved)), actor)
+
+        def damped_times(vector: Actor) -> Actor:
+            return trees.add_scaled(fisher_times(vector), self.damping, vector)
+
+        return cg(damped_times, gradient, maxiter=self.iterations)[0], None

@@ -1,0 +1,57 @@
+"""On a finite MDP, the exact values of what a run estimates."""
+
+import jax
+import numpy as np
+
+from surefoot.parts.estimators import MonteCarlo
+from surefoot.parts.gauge import Pooled
+from surefoot.tabular.mdp import MDP
+from surefoot.tabular.second_order import smoothness
+from surefoot.tabular.variance import is_affordable, reinforce_variance
+from surefoot.training.learner import Learner, LearnerState
+
+# Up to here, exact values cost about as much as an update.
+_MOST_SMALL_PAIRS = 256
+_NETWORK_OUTPUT = jax.jit(lambda network, inputs: network(inputs))
+
+
+class ExactValues:
+    def __init__(self, mdp: MDP, learner: Learner, episodes: int) -> None:
+        self.mdp = mdp
+        self.is_cheap = mdp.states * mdp.actions <= _MOST_SMALL_PAIRS
+        self._episodes, self._curvature = episodes, Pooled()
+        self._observations = np.arange(mdp.logits_shape[0], dtype=np.int32)
+        estimator = learner.estimator
+        self._has_variance = (
+            isinstance(estimator, MonteCarlo)
+            and estimator.discounted
+            and not estimator.leave_one_out
+            and is_affordable(mdp.dynamics)
+        )
+
+    def at(self, state: LearnerState) -> dict[str, float]:
+        """For the policy that is about to be updated, as the estimates are."""
+        network = state.policy.actor.network
+        logits = np.asarray(_NETWORK_OUTPUT(network, self._observations), np.float64)
+        solution = self.mdp.solve(logits)
+        values = {"objective": solution.objective}
+        # Only a table's weights are the logits, in which the derivatives are taken.
+        if not network.hidden:
+            values["grad_norm_sq"] = float(np.vdot(solution.gradient, solution.gradient))
+            step = np.asarray(state.last_step.network.layers[0].weight, np.float64)
+            values["curvature"] = solution.curvature(step) if step.any() else np.nan
+            if step.any():
+                self._curvature = self._curvature.add(values["curvature"])
+            values["smoothness"] = abs(self._curvature.mean) if self._curvature.samples else np.nan
+            if self.is_cheap:
+                values["beta"] = smoothness(solution)
+            if self._has_variance:
+                variance = reinforce_variance(solution, self._baseline(state))
+                values["grad_variance"] = variance / self._episodes
+        return {f"exact_{name}": value for name, value in values.items()}
+
+    def _baseline(self, state: LearnerState) -> np.ndarray:
+        if state.critic is None:
+            return np.zeros(self.mdp.states)
+        values = np.asarray(_NETWORK_OUTPUT(state.critic, self._observations), np.float64)
+        return values[self.mdp.dynamics.observation]

@@ -1,0 +1,112 @@
+"""The theorem's bound for a finished run, beside what the run reached."""
+
+import math
+from dataclasses import dataclass
+from statistics import fmean
+
+from surefoot import theory
+from surefoot.parts.envs.finite import NEGLIGIBLE_DISCOUNT
+from surefoot.settings import Settings
+from surefoot.tabular.mdp import MDP
+from surefoot.training.metrics import Row
+
+_PLAIN_ALGORITHMS = ("reinforce", "a2c")
+# Iterates are float32, so exact values along them repeat only to about this share.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Stationarity:
+    """Gradients are in the env's reward units. None stands for what could not be measured."""
+
+    reached: float | None
+    """The mean of ‖∇J‖² over the iterates: exact on a finite MDP, and estimated elsewhere."""
+    bound: float | None
+    """None also where the step was 2/β or more."""
+    certificate: bool
+    """Whether the theorem's conditions held. If not, the bound is a diagnostic."""
+    caveats: tuple[str, ...]
+    """The conditions that did not hold."""
+    step: float | None
+    """The mean step of a plain gradient, or the balanced step for any other update."""
+    beta: float | None
+    sigma2: float | None
+    gap: float | None
+    updates: int
+
+
+def stationarity_of(rows: list[Row], settings: Settings, mdp: MDP | None) -> Stationarity:
+    def column(name: str) -> list[float]:
+        return [row[name] for row in rows if row.get(name) is not None]
+
+    # A row whose episodes were cut short repeats the one before, and is no iterate.
+    rows = [row for row in rows if not row.get("incomplete")]
+    norms = column("exact_grad_norm_sq") or column("grad_norm_sq")
+    exact = {
+        "beta": max(column("exact_beta"), default=None),
+        "sigma2": max(column("exact_grad_variance"), default=None),
+        "gap": max(mdp.optimal_objective() - rows[0]["exact_objective"], 0) if mdp else None,
+    }
+    measured = {
+        "beta": rows[-1]["smoothness"],
+        "sigma2": fmean(column("grad_variance")) if column("grad_variance") else None,
+        "gap": max(column("objective")) - rows[0]["objective"] if column("objective") else None,
+    }
+    beta, sigma2, gap = (
+        _constant(getattr(settings, name), exact[name], measured[name]) for name in exact
+    )
+    steps = column("step_size")
+    step = fmean(steps) if settings.algo in _PLAIN_ALGORITHMS and steps else None
+    bound = None
+    if beta and sigma2 is not None and gap is not None:
+        if step is None:
+            step = theory.balanced_step(beta=beta, sigma2=sigma2, gap=gap, updates=len(rows))
+        bound = theory.stationarity_bound(
+            step=step, beta=beta, sigma2=sigma2, gap=gap, updates=len(rows)
+        )
+
+    caveats = _caveats(settings, mdp, exact, steps)
+    if bound == math.inf:
+        bound, caveats = None, [*caveats, "the step was not between 0 and 2/β"]
+    return Stationarity(
+        reached=max(fmean(norms), 0.0) if norms else None,
+        bound=bound,
+        certificate=bound is not None and not caveats,
+        caveats=tuple(caveats),
+        step=step,
+        beta=beta,
+        sigma2=sigma2,
+        gap=gap,
+        updates=len(rows),
+    )
+
+
+def _constant(given: float | None, exact: float | None, measured: float | None) -> float | None:
+    return max((each for each in (given, exact) if each is not None), default=measured)
+
+
+def _caveats(
+    settings: Settings, mdp: MDP | None, exact: dict[str, float | None], steps: list[float]
+) -> list[str]:
+    unbiased = settings.weighting == "discounted" and not settings.entropy_coef
+    if mdp is not None and mdp.gamma < 1 and settings.rollout_steps:
+        unbiased &= mdp.gamma**settings.rollout_steps <= NEGLIGIBLE_DISCOUNT
+    chosen_beforehand = settings.step_rule == "fixed" or (
+        settings.step_rule == "bound" and None not in (settings.beta, settings.sigma2)
+    )
+    conditions = {
+        "the update is not a plain gradient step": settings.algo in _PLAIN_ALGORITHMS,
+        "the gradient estimate is biased": unbiased,
+        "the step was not one constant chosen beforehand": chosen_beforehand
+        and len(set(steps)) == 1,
+        "the number of updates was not fixed beforehand": settings.updates is not None,
+        "β, σ² and Δ could not be checked exactly": None not in exact.values(),
+        "at γ = 1 the objective has no global β": mdp is None or mdp.gamma < 1,
+    }
+    for name, value in exact.items():
+        given = getattr(settings, name)
+        if None not in (given, value):
+            conditions[f"the given {name} is below its exact value"] = (
+                given * (1 + _ROUNDING) >= value
+            )
+    return [caveat for caveat, held in conditions.items() if not held]
