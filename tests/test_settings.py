@@ -40,7 +40,7 @@ def test_steps_in_every_spelling(steps):
         ({"algo": "a2c", "step_rule": "fixed"}, "needs a learning_rate"),
         ({"algo": "npg", "step_rule": "bound"}, "must be one of measured, kl, fixed"),
         ({"steps": 100, "updates": 3}, "steps would have no effect"),
-        ({"num_envs": 2, "rollout_steps": 2, "minibatches": 5}, "more than the 4 steps"),
+        ({"num_envs": 2, "rollout_steps": 2, "minibatches": 50}, "more than the 16 steps"),
         ({"steps": "1e12", "num_envs": 60_000, "rollout_steps": 10**6}, "over the limit"),
     ],
 )

@@ -12,6 +12,7 @@ from surefoot.errors import SettingError, suggestion
 
 Algorithm = Literal["auto", "ppo", "trpo", "npg", "a2c", "reinforce"]
 StepRuleName = Literal["measured", "kl", "fixed", "bound"]
+ExplorationName = Literal["paced", "free"]
 Baseline = Literal["none", "leave-one-out", "learned"]
 Weighting = Literal["discounted", "undiscounted"]
 
@@ -64,6 +65,8 @@ class Settings:
     """How many minibatches a pass has."""
     entropy_coef: float | None = _setting(checks.real(0))
     """Weight of an entropy bonus, beside advantages of unit spread."""
+    exploration: ExplorationName | None = _setting(checks.one_of(get_args(ExplorationName)))
+    """Whether exploration is paced over the budget, or left to the gradient."""
     clip_range: float | None = _setting(checks.real(0, 10, exclusive=True))
     """ppo's limit on how far the probability ratio is rewarded for leaving 1."""
     baseline: Baseline | None = _setting(checks.one_of(get_args(Baseline)))

@@ -8,9 +8,13 @@ from scipy import stats
 
 from surefoot.maths.distributions import Categorical, Gaussian
 from surefoot.maths.shuffle import minibatch_rows
-from surefoot.maths.statistics import Moments, standardise
+from surefoot.maths.statistics import Moments
 
 ROWS = np.random.default_rng(0).normal(3, 2, (20, 2)).astype(np.float32)
+
+
+def standardised(values):
+    return Moments.of(values, jnp.ones(len(values), bool)).standardise(values)
 
 
 @given(st.integers(0, 20))
@@ -23,12 +27,12 @@ def test_merged_moments_are_those_of_all_rows(split):
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
 def test_standardising_has_no_units(scale):
-    actual = standardise(scale * ROWS[:, 0], jnp.ones(20, bool))
+    actual = standardised(scale * ROWS[:, 0])
     np.testing.assert_allclose(actual, stats.zscore(ROWS[:, 0]), atol=1e-5)
 
 
 def test_a_constant_standardises_to_zero():
-    assert not standardise(jnp.full(1000, 0.1), jnp.ones(1000, bool)).any()
+    assert not standardised(jnp.full(1000, 0.1)).any()
 
 
 def test_gaussian_matches_scipy():

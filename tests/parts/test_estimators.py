@@ -12,7 +12,7 @@ from surefoot.maths import trees
 from surefoot.maths.noise import curvature, signal_and_noise
 from surefoot.parts.collectors import Rollouts, collector_for
 from surefoot.parts.envs.sources import open_env
-from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo
+from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo, Transitions
 from surefoot.parts.policy import Policy
 from surefoot.tabular import MDP, random_mdp, short_corridor
 
@@ -33,18 +33,18 @@ class Sample:
         length = length or source.facts.time_limit
         collector = collector_for(source, Rollouts(EPISODES, length, one_episode=True))
         collector.reset(np.arange(EPISODES, dtype=np.uint32), np.full(EPISODES, length, np.int32))
-        self.trajectory = collector.collect(self.policy, length)
+        self.steps = Transitions.of(collector.collect(self.policy, length), self.policy)
 
     def gradients(self, critic=None, group=1, *, discounted=True, leave_one_out=False):
         """One estimate for each `group` of episodes."""
         estimator = MonteCarlo(self.mdp.gamma, discounted, leave_one_out, None)
 
-        def gradient(trajectory):
-            batch = estimator.estimate(critic, self.policy, trajectory).batch
+        def gradient(steps):
+            batch = estimator.estimate(critic, steps).batch
             summed = jax.grad(lambda actor: (batch.weight * batch.log_probs(actor)).sum())
             return summed(self.policy.actor).network.layers[0].weight
 
-        groups = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1, group), self.trajectory)
+        groups = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1, group), self.steps)
         return np.asarray(jax.jit(jax.vmap(gradient, in_axes=1))(groups), np.float64)
 
 
@@ -89,7 +89,7 @@ def test_leave_one_out_is_unbiased_even_for_two_episodes(seed):
 
 def test_a_mean_over_the_same_episodes_would_shrink_the_gradient():
     bandit = MDP(np.ones((1, 2, 1)), [[0, 1]], 0, [1])
-    rows = Sample(bandit, [[0, 0]]).trajectory
+    rows = Sample(bandit, [[0, 0]]).steps
     reward, action = (np.asarray(each, float).reshape(-1, 4) for each in (rows.reward, rows.action))
     shrunk = ((reward - reward.mean(1, keepdims=True)) * (action - 0.5)).mean(1)
     assert_mean(shrunk, (1 - 1 / 4) * bandit.gradient([[0, 0]])[0, 1])
@@ -99,12 +99,12 @@ def test_gae_is_unbiased_with_the_true_values():
     sample = random_sample(0)
     mdp, values = sample.mdp, jnp.array(sample.mdp.values(sample.logits))
     estimator = GeneralisedAdvantage(mdp.gamma, 0.5, None)
-    batch = estimator.estimate(values.__getitem__, sample.policy, sample.trajectory).batch
-    first = trees.take(batch, 0)
+    targets = estimator.value_targets(values.__getitem__, sample.steps)[0]
+    first = trees.take(sample.steps, 0)
     for state, action in np.ndindex(*mdp.logits_shape):
         chosen = (first.features == state) & (first.action == action)
         expected = mdp.action_values(sample.logits)[state, action]
-        assert_mean(np.asarray(first.value_target)[np.asarray(chosen)], expected)
+        assert_mean(np.asarray(targets)[np.asarray(chosen)], expected)
 
 
 def test_dropping_the_discount_can_reverse_the_gradient():
@@ -121,7 +121,7 @@ def test_dropping_the_discount_can_reverse_the_gradient():
 def test_the_corridors_sampled_variance_and_curvature():
     sample = Sample(short_corridor(), [[0, 0]], length=200)
     assert sample.gradients()[:, 0, 1].var() == pytest.approx(733, rel=0.15)
-    batch = MonteCarlo(1, True, False, None).estimate(None, sample.policy, sample.trajectory).batch
+    batch = MonteCarlo(1, True, False, None).estimate(None, sample.steps).batch
     first, second = batch.action - 0.5, jnp.full(batch.action.shape, -0.25)
     each = jax.vmap(curvature, (1, 1, 1, 1, None))(batch.weight, first, second, batch.ended, 1)
     assert_mean(np.asarray(each) * EPISODES, -6)

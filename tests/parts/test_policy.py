@@ -43,10 +43,10 @@ def test_sampling_repeats_only_with_a_seed():
     assert not np.array_equal(*fresh)
 
 
-def test_unit_actions_span_the_bounds():
+def test_actions_are_squashed_between_their_bounds():
     space = action_space_from(Box(np.float32([0, -4]), np.float32([10, -2])))
-    decoded = space.decode(jnp.array([[-1, -1], [0, 0], [1, 1], [-50, 50]], float))
-    np.testing.assert_allclose(decoded, [[0, -4], [5, -3], [10, -2], [0, -2]], atol=1e-6)
+    decoded = space.decode(jnp.array([[0, 0], [np.arctanh(0.5)] * 2, [-50, 50]]))
+    np.testing.assert_allclose(decoded, [[5, -3], [7.5, -2.5], [0, -2]], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from surefoot.maths import trees
 from surefoot.maths.statistics import Moments
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.critic import Critic
+from surefoot.parts.exploration import Exploration
 from surefoot.parts.networks import Network
 from surefoot.parts.policy import Policy
 from surefoot.parts.spaces import Box, Discrete
@@ -21,6 +22,7 @@ from surefoot.parts.updates.step_rules import FixedKL, LineSearch, MeasuredKL
 
 TICK = Tick(jnp.int32(0), jnp.float32(1), jnp.float32(100), jax.random.key(0), last_step=None)
 CONTINUOUS = Box((2,), (-1, -1), (1, 1))
+FREE = Exploration(Discrete(3), entropy_coef=0, paced=False)
 SHAPE = (500, 8)
 
 
@@ -35,20 +37,30 @@ def actor_and_batch(action_space, hidden=(8,)):
     action = actor(features).sample(action_space.draw_noise(jax.random.key(1), SHAPE))
     weight = features[..., 0] * action.reshape(*SHAPE, -1)[..., 0]
     valid = jnp.ones(SHAPE, bool)
-    return actor, Batch(features, action, weight, weight, valid, ~valid)
+    return actor, trees.merge_leading_axes(Batch(features, action, weight, valid, ~valid))
+
+
+def gradient_of(actor, batch):
+    return jax.grad(lambda at: batch.mean(batch.weight * batch.log_probs(at)))(actor)
+
+
+def unmerged(batch):
+    return trees.take(batch, None)
 
 
 def exact_natural_gradient(actor, batch, damping):
     flat, unflatten = ravel_pytree(actor)
     fisher = jax.jit(jax.hessian(lambda weights: batch.kl(actor, unflatten(weights))))(flat)
-    gradient = ravel_pytree(jax.grad(batch.standardised().surrogate)(actor, 0))[0]
+    gradient = ravel_pytree(gradient_of(actor, batch))[0]
     return np.linalg.solve(fisher + damping * np.eye(len(flat)), gradient)
 
 
 def test_kronecker_is_the_natural_gradient_of_a_linear_gaussian():
     actor, batch = actor_and_batch(CONTINUOUS, hidden=())
-    direction = Kronecker(CONTINUOUS, entropy_coef=0, damping=0.03)
-    proposed, _ = jax.jit(direction.propose)(direction.init(actor), actor, batch, TICK)
+    direction = Kronecker(CONTINUOUS, damping=0.03)
+    proposed, _ = jax.jit(direction.propose)(
+        direction.init(actor), actor, gradient_of(actor, batch), batch, TICK
+    )
     expected = exact_natural_gradient(actor, batch, 0.03)
     assert np.linalg.norm(ravel_pytree(proposed)[0] - expected) < 0.06 * np.linalg.norm(expected)
 
@@ -56,7 +68,7 @@ def test_kronecker_is_the_natural_gradient_of_a_linear_gaussian():
 @pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3)], ids=str)
 def test_a_kl_budget_is_met(space):
     actor, batch = actor_and_batch(space)
-    ray = Ray(actor, jax.grad(batch.surrogate)(actor, 0), batch)
+    ray = Ray(actor, gradient_of(actor, batch), batch)
     for kl in (1e-4, 0.01, 0.5):
         size = jax.jit(Ray.size_for)(ray, kl)
         assert batch.kl(actor, ray.at(size)) == pytest.approx(kl, rel=0.05)
@@ -64,7 +76,7 @@ def test_a_kl_budget_is_met(space):
 
 def test_the_budget_grows_after_a_short_step_and_shrinks_after_an_overshoot():
     actor, batch = actor_and_batch(CONTINUOUS)
-    uphill, rule = jax.grad(batch.surrogate)(actor, 0), MeasuredKL(0.01)
+    uphill, rule = gradient_of(actor, batch), MeasuredKL(0.01)
     budgets = []
     for sign in (1, -1):
         tick = TICK._replace(last_step=trees.scale(sign, uphill))
@@ -75,15 +87,15 @@ def test_the_budget_grows_after_a_short_step_and_shrinks_after_an_overshoot():
 @pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3)], ids=str)
 def test_conjugate_gradient_converges_to_the_natural_gradient(space):
     actor, batch = actor_and_batch(space)
-    direction = ConjugateGradient(entropy_coef=0, damping=0.1, iterations=60)
-    proposed, _ = jax.jit(direction.propose)(None, actor, batch, TICK)
+    direction = ConjugateGradient(damping=0.1, iterations=60)
+    proposed, _ = jax.jit(direction.propose)(None, actor, gradient_of(actor, batch), batch, TICK)
     expected = exact_natural_gradient(actor, batch, 0.1)
     assert np.linalg.norm(ravel_pytree(proposed)[0] - expected) < 0.01 * np.linalg.norm(expected)
 
 
 def test_the_line_search_stays_in_budget_and_refuses_to_go_downhill():
     actor, batch = actor_and_batch(CONTINUOUS)
-    uphill, length = jax.grad(batch.surrogate)(actor, 0), jax.jit(LineSearch(FixedKL(0.01)).length)
+    uphill, length = gradient_of(actor, batch), jax.jit(LineSearch(FixedKL(0.01)).length)
     ray = Ray(actor, uphill, batch)
     assert 0.009 < batch.kl(actor, ray.at(length(None, ray, TICK)[0])) <= 0.01
     assert length(None, Ray(actor, trees.scale(-1, uphill), batch), TICK)[0] == 0
@@ -92,29 +104,44 @@ def test_the_line_search_stays_in_budget_and_refuses_to_go_downhill():
 @pytest.mark.parametrize(
     "update",
     [
-        SingleStep(Kronecker(Discrete(3), entropy_coef=0), FixedKL(0.01)),
-        SingleStep(ConjugateGradient(entropy_coef=0), FixedKL(0.01)),
-        SingleStep(ConjugateGradient(entropy_coef=0), LineSearch(FixedKL(0.01))),
+        SingleStep(Kronecker(Discrete(3)), FixedKL(0.01), FREE),
+        SingleStep(ConjugateGradient(), FixedKL(0.01), FREE),
+        SingleStep(ConjugateGradient(), LineSearch(FixedKL(0.01)), FREE),
     ],
     ids=["auto", "npg", "trpo"],
 )
-def test_constant_advantages_or_a_saturated_softmax_skip_the_step(update):
+def test_zero_advantages_or_a_saturated_softmax_skip_the_step(update):
     actor, batch = actor_and_batch(Discrete(3))
     saturated = eqx.tree_at(lambda it: it.network.layers[-1].bias, actor, jnp.array([200.0, 0, 0]))
     for start, data in [
-        (actor, batch._replace(weight=jnp.full(SHAPE, 0.1))),
+        (actor, batch._replace(weight=0 * batch.weight)),
         (saturated, batch._replace(action=0 * batch.action)),
     ]:
-        moved, _, info = jax.jit(update.apply)(update.init(start), start, data, TICK)
+        moved, _, info = jax.jit(update.apply)(update.init(start), start, unmerged(data), TICK)
         assert info["step_size"] == 0
         np.testing.assert_array_equal(ravel_pytree(moved)[0], ravel_pytree(start)[0])
+
+
+@pytest.mark.parametrize(
+    ("remaining", "paced", "falls"), [(1, True, False), (0.5, True, True), (1, False, True)]
+)
+def test_paced_exploration_keeps_the_noise_at_first(remaining, paced, falls):
+    actor = Policy.create(Box((3,)), CONTINUOUS, (), np.random.default_rng(0)).actor
+    batch = actor_and_batch(CONTINUOUS)[1]
+    action = actor(batch.features).sample(CONTINUOUS.draw_noise(TICK.key, batch.valid.shape))
+    cost = (action**2).sum(-1)
+    batch = unmerged(batch._replace(action=action, weight=cost.mean() - cost))
+    update = SingleStep(Kronecker(CONTINUOUS), FixedKL(0.05), Exploration(CONTINUOUS, 0, paced))
+    tick = TICK._replace(remaining=jnp.float32(remaining))
+    moved = jax.jit(update.apply)(update.init(actor), actor, batch, tick)[0]
+    assert (moved.log_std.mean() < actor.log_std.mean() - 1e-4) == falls
 
 
 def test_at_the_old_policy_ppo_has_the_ordinary_gradient():
     actor, batch = actor_and_batch(Discrete(3))
     ppo = ClippedEpochs(1, 1, 0.2, 0, None, None)
     clipped, share = jax.grad(ppo.objective, has_aux=True)(actor, batch, batch.log_probs(actor))
-    ordinary = jax.grad(batch.surrogate)(actor, 0)
+    ordinary = gradient_of(actor, batch)
     np.testing.assert_allclose(ravel_pytree(clipped)[0], ravel_pytree(ordinary)[0], atol=1e-5)
     assert share == 0
 

@@ -69,11 +69,6 @@ class Moments(eqx.Module):
         return (values - mean) * jnp.broadcast_to(ratio(1, self.std), values.shape)
 
 
-def standardise(values: Array, valid: Array) -> Array:
-    """Zero mean and unit variance over the valid rows, and zero elsewhere."""
-    return jnp.where(valid, Moments.of(values, valid).standardise(values), 0)
-
-
 def explained_variance(prediction: Array, target: Array, valid: Array) -> Array:
     """1 − Var(target − prediction) / Var(target). NaN for a constant target."""
     return 1 - Moments.of(target - prediction, valid).variance / Moments.of(target, valid).variance

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.maths.statistics import masked_mean, standardise
+from surefoot.maths.statistics import masked_mean, ratio
 from surefoot.parts.policy import Actor
 
 
@@ -41,26 +41,22 @@ class Batch(NamedTuple):
     action: Array
     weight: Array
     """In the env's reward units, and zero on padding."""
-    value_target: Array
-    """What the critic should have predicted."""
     valid: Array
     ended: Array
 
-    def standardised(self) -> Self:
-        """With weights of zero mean and unit spread, for updates that have no use for units."""
-        return self._replace(weight=standardise(self.weight, self.valid))
+    @property
+    def unit(self) -> Array:
+        """The root mean square of the weights."""
+        return jnp.sqrt(self.mean(self.weight**2))
+
+    def unitless(self) -> Self:
+        return self._replace(weight=ratio(self.weight, self.unit))
 
     def log_probs(self, actor: Actor) -> Array:
         return actor(self.features).log_prob(self.action)
 
     def mean(self, per_step: Array) -> Array:
         return masked_mean(per_step, self.valid)
-
-    def surrogate(self, actor: Actor, entropy_coef: float) -> Array:
-        """A mean over steps whose gradient is the policy gradient, plus an entropy bonus."""
-        distribution = actor(self.features)
-        per_step = self.weight * distribution.log_prob(self.action)
-        return self.mean(per_step + entropy_coef * distribution.entropy())
 
     def gain(self, old: Actor, new: Actor) -> Array:
         """The change in J that importance sampling predicts."""

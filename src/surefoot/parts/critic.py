@@ -1,5 +1,6 @@
 """A value function that works in the env's reward units, whatever their size."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from jax import Array
 from surefoot.maths import trees
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.maths.statistics import Moments, masked_mean, ratio
-from surefoot.parts.batch import Batch, Tick
+from surefoot.parts.batch import Tick
 from surefoot.parts.networks import Dense, Network
 from surefoot.parts.spaces import Space
 
@@ -38,7 +39,7 @@ class Critic(eqx.Module):
         stretch = ratio(self.targets.std, targets.std)
         shift = ratio(self.targets.mean + offset - targets.mean, targets.std)
         last = Dense(stretch * last.weight, stretch * last.bias + shift)
-        return Critic(Network((*body, last)), targets)
+        return Critic(Network((*body, last), self.network.activation), targets)
 
 
 class CriticState(NamedTuple):
@@ -53,34 +54,53 @@ class CriticFit:
     hidden: tuple[int, ...]
     epochs: int
     minibatches: int
+    replayed: int = 0
+    """How many earlier batches are fitted beside the newest. A few env copies visit few states in
+    one batch, and a critic that sees only those forgets the rest. Old targets are stale, so with
+    replay every epoch computes its own, which also carries values further back in time."""
 
     def create(self, space: Space, rng: np.random.Generator) -> Critic:
-        return Critic(Network.create(space, self.hidden, 1, rng), Moments.empty())
+        return Critic(Network.create(space, self.hidden, 1, rng, jax.nn.relu), Moments.empty())
 
     @staticmethod
     def init(critic: Critic) -> CriticState:
         return CriticState(critic, _ADAM.init(critic.network))
 
-    def fit(self, state: CriticState, batch: Batch, tick: Tick) -> CriticState:
-        features, target, valid = batch.features, batch.value_target, batch.valid
-        # The mean error is removed at once: gradient steps would lag behind a drifting level.
-        offset = masked_mean(target - state.critic(features), valid)
-        new = Moments.of(target, valid)
-        old_count = new.count * (1 / _NEW_TARGETS_SHARE - 1) * (state.critic.targets.count > 0)
-        old = Moments(old_count, state.critic.targets.mean, state.critic.targets.variance)
-        critic = state.critic.rescaled(old.merge(new), offset)
-        data = trees.merge_leading_axes((features, critic.targets.standardise(target), valid))
+    def fit(
+        self,
+        state: CriticState,
+        features: Array,
+        valid: Array,
+        targets_for: Callable[[Critic], Array],
+        tick: Tick,
+    ) -> CriticState:
         rate = _RATE * jnp.maximum(tick.remaining, _LAST_RATE_SHARE)
 
-        def descend(carry: tuple[Network, Any], rows: Array) -> tuple[tuple[Network, Any], None]:
-            network, optimiser = carry
-            gradient = jax.grad(_squared_error)(network, *trees.take(data, rows))
-            direction, optimiser = _ADAM.update(gradient, optimiser)
-            return (trees.add_scaled(network, -rate, direction), optimiser), None
+        def one_round(state: CriticState, order: Array) -> tuple[CriticState, None]:
+            target = targets_for(state.critic)
+            critic = _in_units_of(target, state.critic, features, valid)
+            data = trees.merge_leading_axes((features, critic.targets.standardise(target), valid))
+
+            def descend(carry: tuple[Network, Any], rows: Array) -> tuple[Any, None]:
+                network, optimiser = carry
+                gradient = jax.grad(_squared_error)(network, *trees.take(data, rows))
+                direction, optimiser = _ADAM.update(gradient, optimiser)
+                return (trees.add_scaled(network, -rate, direction), optimiser), None
+
+            network, optimiser = jax.lax.scan(descend, (critic.network, state.optimiser), order)[0]
+            return CriticState(Critic(network, critic.targets), optimiser), None
 
         order = minibatch_rows(tick.key, valid.size, self.epochs, self.minibatches)
-        (network, optimiser), _ = jax.lax.scan(descend, (critic.network, state.optimiser), order)
-        return CriticState(Critic(network, critic.targets), optimiser)
+        rounds = self.epochs if self.replayed else 1
+        return jax.lax.scan(one_round, state, order.reshape(rounds, -1, order.shape[-1]))[0]
+
+
+def _in_units_of(target: Array, critic: Critic, features: Array, valid: Array) -> Critic:
+    new, old = Moments.of(target, valid), critic.targets
+    weight = new.count * (1 / _NEW_TARGETS_SHARE - 1) * (old.count > 0)
+    # The mean error is removed at once: gradient steps would lag behind a drifting level.
+    offset = masked_mean(target - critic(features), valid)
+    return critic.rescaled(Moments(weight, old.mean, old.variance).merge(new), offset)
 
 
 def _squared_error(network: Network, features: Array, target: Array, valid: Array) -> Array:

@@ -1,17 +1,49 @@
-"""Estimators: from a trajectory to a weight for each action. They own the critic."""
+"""Estimators: from transitions to a weight for each action. They own the critic."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from surefoot.maths.returns import discounted_sum, leave_one_out_mean, td_errors
-from surefoot.maths.statistics import explained_variance, masked_mean
+from surefoot.maths.statistics import explained_variance, masked_mean, ratio
 from surefoot.parts.batch import Batch
 from surefoot.parts.critic import Critic, CriticFit
 from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import Trajectory
+
+
+class Transitions(NamedTuple):
+    """A trajectory as the networks read it."""
+
+    features: Array
+    next_features: Array
+    action: Array
+    reward: Array
+    terminated: Array
+    ended: Array
+    valid: Array
+
+    @classmethod
+    def of(cls, rows: Trajectory, policy: Policy) -> Self:
+        features = policy.features(rows.obs), policy.features(rows.next_obs)
+        return cls(*features, rows.action, rows.reward, rows.terminated, rows.ended, rows.valid)
+
+    def followed_by(self, newer: Self) -> Self:
+        """Earlier batches lie side by side like more env copies. The oldest makes room."""
+        copies = newer.valid.shape[1]
+        return jax.tree.map(lambda old, new: jnp.hstack([old[:, copies:], new]), self, newer)
+
+    def weighted(self, weight: Array) -> Batch:
+        weight = jnp.where(self.valid, weight, 0)
+        return Batch(self.features, self.action, weight, self.valid, self.ended)
+
+    def ceiling(self, longest: Array | float) -> Array:
+        """The J of always earning the best reward here, for a discounted length up to `longest`."""
+        best = jnp.max(self.reward, where=self.valid, initial=-jnp.inf)
+        return jnp.maximum(best, best * longest)
 
 
 class Estimate(NamedTuple):
@@ -19,7 +51,7 @@ class Estimate(NamedTuple):
     objective: Array
     """J, the expected discounted return."""
     ceiling: Array
-    """The J of a policy that always earned this trajectory's best reward."""
+    """A guess at the most that J could be."""
     explained_variance: Array
 
 
@@ -40,9 +72,9 @@ class Estimator(Protocol):
         """
         ...
 
-    def estimate(
-        self, critic: Critic | None, policy: Policy, trajectory: Trajectory
-    ) -> Estimate: ...
+    def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate: ...
+
+    def value_targets(self, critic: Critic, steps: Transitions) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -59,26 +91,36 @@ class GeneralisedAdvantage:
     def start_decay(self) -> float:
         return self.gamma
 
-    def estimate(self, critic: Critic | None, policy: Policy, trajectory: Trajectory) -> Estimate:
+    def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         assert critic is not None
-        features, valid, ended = policy.features(trajectory.obs), trajectory.valid, trajectory.ended
-        value, next_value = critic(features), critic(policy.features(trajectory.next_obs))
-        errors = td_errors(trajectory.reward, value, next_value, trajectory.terminated, self.gamma)
-        advantage = discounted_sum(jnp.where(valid, errors, 0), ended, self.gamma * self.gae_lambda)
-        target = value + advantage
+        valid, (value, errors) = steps.valid, self._values_and_errors(critic, steps)
+        # A critic whose level lags adds to every error, most of all at termination. Summed over
+        # unequal lengths that would be noise, so take the level at which errors cancel.
+        per_level = 1 - self.gamma * ~steps.terminated
+        errors -= per_level * ratio(masked_mean(errors, valid), masked_mean(per_level, valid))
+        advantage = self._summed(errors, steps)
 
         # Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J.
-        stopping = 1 - self.gamma * (1 - masked_mean(ended, valid))
+        stopping = 1 - self.gamma * (1 - masked_mean(steps.ended, valid))
         length = 1 / jnp.where(stopping > 0, stopping, 1 / valid.size)
-        centred = jnp.where(valid, advantage - masked_mean(advantage, valid), 0)
         return Estimate(
-            Batch(
-                features, trajectory.action, centred * length / valid.sum(), target, valid, ended
-            ),
-            objective=length * masked_mean(trajectory.reward, valid),
-            ceiling=_ceiling(trajectory, 1 / (1 - self.gamma) if self.gamma < 1 else length),
-            explained_variance=explained_variance(value, target, valid),
+            steps.weighted((advantage - masked_mean(advantage, valid)) * length / valid.sum()),
+            objective=length * masked_mean(steps.reward, valid),
+            ceiling=steps.ceiling(1 / (1 - self.gamma) if self.gamma < 1 else length),
+            explained_variance=explained_variance(value, value + advantage, valid),
         )
+
+    def value_targets(self, critic: Critic, steps: Transitions) -> Array:
+        value, errors = self._values_and_errors(critic, steps)
+        return value + self._summed(errors, steps)
+
+    def _values_and_errors(self, critic: Critic, steps: Transitions) -> tuple[Array, Array]:
+        value, next_value = critic(steps.features), critic(steps.next_features)
+        return value, td_errors(steps.reward, value, next_value, steps.terminated, self.gamma)
+
+    def _summed(self, errors: Array, steps: Transitions) -> Array:
+        errors = jnp.where(steps.valid, errors, 0)
+        return discounted_sum(errors, steps.ended, self.gamma * self.gae_lambda)
 
 
 @dataclass(frozen=True)
@@ -100,26 +142,22 @@ class MonteCarlo:
     def start_decay(self) -> float:
         return 1 if self.discounted else self.gamma
 
-    def estimate(self, critic: Critic | None, policy: Policy, trajectory: Trajectory) -> Estimate:
-        features, valid, ended = policy.features(trajectory.obs), trajectory.valid, trajectory.ended
-        returns = discounted_sum(trajectory.reward, ended, self.gamma)
+    def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
+        returns = self.value_targets(critic, steps)
         baseline = jnp.zeros_like(returns)
         if critic is not None:
-            baseline = critic(features)
+            baseline = critic(steps.features)
         elif self.leave_one_out:
-            baseline = leave_one_out_mean(returns, valid)
+            baseline = leave_one_out_mean(returns, steps.valid)
 
-        length, episodes = valid.shape
+        length, episodes = steps.valid.shape
         discounts = jnp.float32(self.gamma) ** jnp.arange(length, dtype=jnp.float32)[:, None]
-        weight = jnp.where(valid, returns - baseline, 0) * (discounts if self.discounted else 1)
         return Estimate(
-            Batch(features, trajectory.action, weight / episodes, returns, valid, ended),
+            steps.weighted((returns - baseline) * (discounts if self.discounted else 1) / episodes),
             objective=returns[0].mean(),
-            ceiling=_ceiling(trajectory, discounts.sum()),
-            explained_variance=explained_variance(baseline, returns, valid),
+            ceiling=steps.ceiling(discounts.sum()),
+            explained_variance=explained_variance(baseline, returns, steps.valid),
         )
 
-
-def _ceiling(trajectory: Trajectory, longest: Array | float) -> Array:
-    best = jnp.max(trajectory.reward, where=trajectory.valid, initial=-jnp.inf)
-    return jnp.maximum(best, best * longest)
+    def value_targets(self, critic: Critic | None, steps: Transitions) -> Array:
+        return discounted_sum(steps.reward, steps.ended, self.gamma)

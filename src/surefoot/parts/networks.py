@@ -1,6 +1,6 @@
 """Feed-forward networks whose layers are known, so that their Fisher matrix can be factored."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Self
 
@@ -34,21 +34,28 @@ class Lookup(eqx.Module):
 
 class Network(eqx.Module):
     layers: tuple[Dense | Lookup, ...]
+    activation: Callable[[Array], Array] = eqx.field(static=True, default=jnp.tanh)
 
     @classmethod
     def create(
-        cls, space: Space, hidden: Sequence[int], outputs: int, rng: np.random.Generator
+        cls,
+        space: Space,
+        hidden: Sequence[int],
+        outputs: int,
+        rng: np.random.Generator,
+        activation: Callable[[Array], Array] = jnp.tanh,
     ) -> Self:
         """Orthogonal hidden layers and a last layer of zeros, so the first output is zero."""
         layers: list[Dense | Lookup] = []
+        gain = np.sqrt(2) if activation is jax.nn.relu else 1
         for depth, shape in enumerate(pairwise([space.size, *hidden, outputs])):
-            weight = np.zeros(shape) if depth == len(hidden) else _orthogonal(shape, rng)
+            weight = np.zeros(shape) if depth == len(hidden) else gain * _orthogonal(shape, rng)
             if depth == 0 and isinstance(space, Discrete):
                 # A one-hot input is √n shorter than a standardised one.
                 layers.append(Lookup(_on_device(weight * np.sqrt(space.size))))
             else:
                 layers.append(Dense(_on_device(weight), _on_device(np.zeros(shape[1]))))
-        return cls(tuple(layers))
+        return cls(tuple(layers), activation)
 
     def __call__(self, inputs: Array) -> Array:
         return self.trace(inputs)[0]
@@ -60,7 +67,7 @@ class Network(eqx.Module):
         """
         seen = []
         for depth, layer in enumerate(self.layers):
-            seen.append(inputs if depth == 0 else jnp.tanh(inputs))
+            seen.append(inputs if depth == 0 else self.activation(inputs))
             inputs = layer(seen[-1]) + (taps[depth] if taps else 0)
         return inputs, seen
 

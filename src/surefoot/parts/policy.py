@@ -1,5 +1,6 @@
 """From a raw observation to a distribution over actions, normaliser included."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -17,8 +18,12 @@ from surefoot.maths.statistics import Moments
 from surefoot.parts.networks import Network
 from surefoot.parts.spaces import Box, Discrete, Space
 
-_FEATURE_LIMIT = 10.0  # in stds
-_FIRST_STD = 0.6  # of half the action's range
+_FEATURE_LIMIT = 5.0  # in stds
+
+
+def first_log_std(size: int) -> float:
+    """Noise spans a single action's range. With more, it shrinks, or it would drown them all."""
+    return -2 / 3 * math.log(size)
 
 
 class Actor(eqx.Module):
@@ -56,7 +61,9 @@ class Policy(eqx.Module):
         network = Network.create(observation_space, hidden, action_space.size, rng)
         log_std = normaliser = None
         if isinstance(action_space, Box):
-            log_std = jax.device_put(np.full(action_space.size, np.log(_FIRST_STD), np.float32))
+            log_std = jax.device_put(
+                np.full(action_space.size, first_log_std(action_space.size), np.float32)
+            )
         if isinstance(observation_space, Box):
             normaliser = Moments.empty((observation_space.size,))
         return cls(Actor(network, log_std), normaliser, observation_space, action_space)

@@ -74,7 +74,8 @@ class Box:
         return value.reshape(*value.shape[: value.ndim - len(self.shape)], self.size)
 
     def decode(self, unit: Array) -> Array:
-        """Stretch [−1, 1] over the bounds, and clip to them."""
+        """Squash between two bounds by tanh; with fewer, shift and clip."""
+        unit = jnp.where(jnp.broadcast_to(self.bounded, unit.shape), jnp.tanh(unit), unit)
         centre, radius, low, high = (
             jnp.broadcast_to(jnp.asarray(row, jnp.float32), unit.shape) for row in self._frame
         )
@@ -93,6 +94,11 @@ class Box:
 
     def draw_noise(self, key: Array, batch: tuple[int, ...]) -> Array:
         return jax.random.normal(key, (*batch, self.size), jnp.float32)
+
+    @cached_property
+    def bounded(self) -> NDArray[np.bool_]:
+        """Which elements have a bound on both sides."""
+        return (np.array(self.low) > -_LARGEST_BOUND) & (np.array(self.high) < _LARGEST_BOUND)
 
     @cached_property
     def _frame(self) -> tuple[NDArray[np.float64], ...]:

@@ -14,7 +14,7 @@ class Trajectory(NamedTuple):
 
     obs: Any
     action: Any
-    """The policy's own sample, before it is stretched and clipped to the env's bounds."""
+    """The policy's own sample, before it is fitted to the env's bounds."""
     reward: Any
     next_obs: Any
     """The true successor: at an episode's end its final observation, not the next one's first."""

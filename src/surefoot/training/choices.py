@@ -11,10 +11,10 @@ from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
 from surefoot.training.budget import Budget
 
-HIDDEN = (64, 64)
+_HIDDEN = (64, 64)
 _STEPS = 200_000
-_GAMMA = 0.99
-_NUM_ENVS = 8
+_GAMMA = 0.997
+_NUM_ENVS = 16
 _FEWEST_ROLLOUT_STEPS = 16
 _LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
 _MINIBATCH = 256
@@ -60,10 +60,11 @@ class Choices:
         return self.facts.mdp and self.facts.mdp.with_gamma(self.gamma())
 
     def hidden(self) -> tuple[int, ...]:
-        return self.take("hidden", () if self.facts.mdp else HIDDEN)
+        return self.take("hidden", () if self.facts.mdp else _HIDDEN)
 
-    def entropy_coef(self) -> float:
-        return self.take("entropy_coef", 0.0)
+    def critic_hidden(self) -> tuple[int, ...]:
+        """A table or a linear actor still deserves a critic that can fit."""
+        return self.hidden() or _HIDDEN
 
     def num_envs(self) -> int:
         num_envs = self.take("num_envs", _NUM_ENVS if self._copyable else 1)
@@ -89,13 +90,15 @@ class Choices:
             )
         return Rollouts(num_envs, length, whole_episodes, log_info=self._given.log_info)
 
-    def minibatches(self, whole_episodes: bool) -> int:
+    def minibatches(self, whole_episodes: bool, batches: int = 1) -> int:
         rollouts = self.rollouts(whole_episodes)
-        rows = rollouts.num_envs * rollouts.length
-        minibatches = self.take("minibatches", min(max(round(rows / _MINIBATCH), 4), 32, rows))
+        rows = batches * rollouts.num_envs * rollouts.length
+        minibatches = self.take(
+            "minibatches", min(max(round(rows / _MINIBATCH), 4 * batches), 32, rows)
+        )
         if minibatches > rows:
             raise SettingError(
-                f"minibatches={minibatches} is more than the {rows} steps in a batch. "
+                f"minibatches={minibatches} is more than the {rows} steps in an epoch. "
                 "Lower it, or raise num_envs or rollout_steps."
             )
         return minibatches
@@ -112,4 +115,4 @@ class Choices:
 
 def _batch_size(steps: int) -> int:
     """A budget is shared between more updates and better ones, so the batch grows as its root."""
-    return int(min(max(3 * math.sqrt(steps), 256), 8192))
+    return int(min(max(2 * math.sqrt(steps), 256), 8192))

@@ -7,6 +7,7 @@ and the measurements do not need each other, so they compile and run side by sid
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from jax import Array
 from surefoot.maths import trees
 from surefoot.parts.batch import Tick
 from surefoot.parts.critic import Critic, CriticFit, CriticState
-from surefoot.parts.estimators import Estimate, Estimator
+from surefoot.parts.estimators import Estimate, Estimator, Transitions
 from surefoot.parts.gauge import Gauge, GaugeState
 from surefoot.parts.policy import Actor, Policy
 from surefoot.parts.trajectory import Trajectory
@@ -29,6 +30,7 @@ class LearnerState(NamedTuple):
 
     policy: Policy
     critic_fit: CriticState | None
+    replay: Transitions | None
     update: Any
     gauge: GaugeState
     last_step: Actor
@@ -56,10 +58,11 @@ class Learner:
     def gauge(self) -> Gauge:
         return Gauge(self.estimator.whole_episodes, self.estimator.start_decay)
 
-    def init(self, policy: Policy, rng: np.random.Generator) -> LearnerState:
+    def init(self, policy: Policy, blank: Trajectory, rng: np.random.Generator) -> LearnerState:
+        """`blank` is a trajectory of the size to come, with no valid row."""
         fit = self.estimator.critic_fit
         critic = fit and fit.create(policy.observation_space, rng)
-        return _init(self, policy, critic, rng.integers(2**31, dtype=np.int32))
+        return _init(self, policy, critic, blank, rng.integers(2**31, dtype=np.int32))
 
     def step(
         self,
@@ -69,13 +72,11 @@ class Learner:
         measure: bool,
         helpers: Executor,
     ) -> tuple[LearnerState, dict[str, float]]:
-        seen, observed, estimate, tick, fit_tick, key = _assess(
+        seen, observed, steps, estimate, tick, fit_tick, key = _assess(
             self.estimator, state, trajectory._replace(info={}), position
         )
-        fit, gauge, readings = self.estimator.critic_fit, state.gauge, {}
-        fitting = (
-            helpers.submit(_fit, fit, state.critic_fit, estimate.batch, fit_tick) if fit else None
-        )
+        gauge, readings = state.gauge, {}
+        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, steps, fit_tick)
         if measure:
             reading = helpers.submit(_read, self.gauge, gauge, seen.actor, estimate, tick)
             if self.update.reads_constants:
@@ -85,9 +86,8 @@ class Learner:
             gauge, readings = reading.result()
 
         policy = Policy(actor, observed.normaliser, seen.observation_space, seen.action_space)
-        state = LearnerState(
-            policy, fitting.result() if fitting else None, update, gauge, step, key
-        )
+        replay = None if state.replay is None else steps
+        state = LearnerState(policy, fitting.result(), replay, update, gauge, step, key)
         return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
 
 
@@ -102,17 +102,22 @@ def _compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> C
     return call
 
 
-_fit = _compiled(CriticFit.fit)
 _read = _compiled(Gauge.read)
 _constants = _compiled(GaugeState.constants, static=())
 
 
 @_compiled
-def _init(learner: Learner, policy: Policy, critic: Critic | None, seed: Array) -> LearnerState:
-    actor = policy.actor
+def _init(
+    learner: Learner, policy: Policy, critic: Critic | None, blank: Trajectory, seed: Array
+) -> LearnerState:
+    actor, fit, replay = policy.actor, learner.estimator.critic_fit, None
+    if fit and fit.replayed:
+        steps = Transitions.of(blank, policy)
+        replay = jax.tree.map(lambda leaf: jnp.hstack([leaf] * (1 + fit.replayed)), steps)
     return LearnerState(
         policy,
         None if critic is None else CriticFit.init(critic),
+        replay,
         learner.update.init(actor),
         learner.gauge.init(actor),
         trees.scale(0, actor),
@@ -123,7 +128,7 @@ def _init(learner: Learner, policy: Policy, critic: Critic | None, seed: Array) 
 @_compiled
 def _assess(
     estimator: Estimator, state: LearnerState, trajectory: Trajectory, position: Position
-) -> tuple[Policy, Policy, Estimate, Tick, Tick, Array]:
+) -> tuple[Policy, Policy, Transitions, Estimate, Tick, Tick, Array]:
     observed = state.policy.observe(trajectory.obs, trajectory.valid)
     # Learning must see the policy that acted, so the normaliser waits until afterwards. The first
     # policy ignores its observations, which lets the first batch warm the normaliser at no cost.
@@ -131,8 +136,21 @@ def _assess(
     key, update_key, fit_key = jax.random.split(state.key, 3)
     number, remaining, planned = map(jnp.asarray, position)
     tick = Tick(number, remaining, planned, update_key, state.last_step)
-    estimate = estimator.estimate(state.critic, seen, trajectory)
-    return seen, observed, estimate, tick, tick._replace(key=fit_key), key
+    steps = Transitions.of(trajectory, seen)
+    estimate = estimator.estimate(state.critic, steps)
+    if state.replay is not None:
+        steps = state.replay.followed_by(steps)
+    return seen, observed, steps, estimate, tick, tick._replace(key=fit_key), key
+
+
+@_compiled
+def _fit(
+    estimator: Estimator, state: CriticState | None, steps: Transitions, tick: Tick
+) -> CriticState | None:
+    if estimator.critic_fit is None or state is None:
+        return None
+    targets_for = partial(estimator.value_targets, steps=steps)
+    return estimator.critic_fit.fit(state, steps.features, steps.valid, targets_for, tick)
 
 
 @_compiled

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from surefoot.parts.collectors import Collector, collector_for
-from surefoot.parts.collectors.contract import NO_LIMIT
+from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
 from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import Trajectory, require_usable
@@ -47,7 +47,7 @@ class Training:
 
         rng = generator(settings.seed, Stream.WEIGHTS)
         policy = Policy.create(facts.observation_space, facts.action_space, hidden, rng)
-        self.state = self.learner.init(policy, rng)
+        self.state = self.learner.init(policy, padding(facts, self._rollouts, np), rng)
         self._env_rng = generator(settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(self._rollouts.num_envs)
         self._exact = (

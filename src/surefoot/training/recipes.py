@@ -7,6 +7,7 @@ import numpy as np
 from surefoot.errors import SettingError
 from surefoot.parts.critic import CriticFit
 from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo
+from surefoot.parts.exploration import Exploration
 from surefoot.parts.updates.clipped import ClippedEpochs
 from surefoot.parts.updates.directions import ConjugateGradient, Plain
 from surefoot.parts.updates.kronecker import Kronecker
@@ -19,23 +20,28 @@ from surefoot.parts.updates.step_rules import (
     MeasuredKL,
     StepRule,
 )
-from surefoot.settings import Algorithm, StepRuleName
-from surefoot.training.choices import HIDDEN, Choices
+from surefoot.settings import Algorithm, ExplorationName, StepRuleName
+from surefoot.training.choices import Choices
 from surefoot.training.learner import Learner
 
 
 def auto(choices: Choices) -> Learner:
-    direction = Kronecker(choices.facts.action_space, choices.entropy_coef())
-    return Learner(_advantages(choices), SingleStep(direction, _step_rule(choices, "fixed")))
+    direction, rule = Kronecker(choices.facts.action_space), _step_rule(choices, "fixed")
+    return Learner(
+        _advantages(choices), SingleStep(direction, rule, _exploration(choices, "paced"))
+    )
 
 
 def ppo(choices: Choices) -> Learner:
-    estimator, learning_rate = _advantages(choices), choices.take("learning_rate")
+    estimator, learning_rate = (
+        _advantages(choices, replayed=0, epochs=10),
+        choices.take("learning_rate"),
+    )
     update = ClippedEpochs(
         estimator.critic_fit.epochs,
         estimator.critic_fit.minibatches,
         choices.take("clip_range", 0.2),
-        choices.entropy_coef(),
+        choices.take("entropy_coef", 0.0),
         learning_rate,
         None if learning_rate else choices.take("target_kl"),
     )
@@ -43,23 +49,23 @@ def ppo(choices: Choices) -> Learner:
 
 
 def trpo(choices: Choices) -> Learner:
-    direction = ConjugateGradient(choices.entropy_coef())
-    return Learner(_advantages(choices), SingleStep(direction, LineSearch(_step_rule(choices))))
+    update = SingleStep(ConjugateGradient(), LineSearch(_step_rule(choices)), _exploration(choices))
+    return Learner(_advantages(choices), update)
 
 
 def npg(choices: Choices) -> Learner:
-    direction = ConjugateGradient(choices.entropy_coef())
-    return Learner(_advantages(choices), SingleStep(direction, _step_rule(choices, "fixed")))
+    update = SingleStep(ConjugateGradient(), _step_rule(choices, "fixed"), _exploration(choices))
+    return Learner(_advantages(choices), update)
 
 
 def a2c(choices: Choices) -> Learner:
-    rule = _step_rule(choices, "fixed", "bound")
-    return Learner(_advantages(choices), SingleStep(Plain(choices.entropy_coef()), rule))
+    update = SingleStep(Plain(), _step_rule(choices, "fixed", "bound"), _exploration(choices))
+    return Learner(_advantages(choices), update)
 
 
 def reinforce(choices: Choices) -> Learner:
-    rule = _step_rule(choices, "fixed", "bound")
-    return Learner(_returns(choices, rule), SingleStep(Plain(choices.entropy_coef()), rule))
+    update = SingleStep(Plain(), _step_rule(choices, "fixed", "bound"), _exploration(choices))
+    return Learner(_returns(choices, update.rule), update)
 
 
 RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
@@ -72,9 +78,11 @@ RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
 }
 
 
-def _advantages(choices: Choices) -> GeneralisedAdvantage:
-    critic_fit = _critic_fit(choices, whole_episodes=False, epochs=10)
-    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", 0.95), critic_fit)
+def _advantages(choices: Choices, *, replayed: int = 3, epochs: int = 4) -> GeneralisedAdvantage:
+    epochs = choices.take("epochs", epochs)
+    minibatches = choices.minibatches(whole_episodes=False, batches=1 + replayed)
+    critic_fit = CriticFit(choices.critic_hidden(), epochs, minibatches, replayed)
+    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", 0.85), critic_fit)
 
 
 def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:
@@ -84,18 +92,18 @@ def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:
     baseline = choices.take("baseline", "learned")
     if baseline == "leave-one-out" and choices.num_envs() < 2:
         raise SettingError("The leave-one-out baseline needs num_envs of 2 or more.")
-    critic_fit = (
-        _critic_fit(choices, whole_episodes=True, epochs=2) if baseline == "learned" else None
-    )
+    critic_fit = None
+    if baseline == "learned":
+        epochs, minibatches = choices.take("epochs", 2), choices.minibatches(whole_episodes=True)
+        critic_fit = CriticFit(choices.critic_hidden(), epochs, minibatches)
     return MonteCarlo(
         choices.gamma(), weighting == "discounted", baseline == "leave-one-out", critic_fit
     )
 
 
-def _critic_fit(choices: Choices, *, whole_episodes: bool, epochs: int) -> CriticFit:
-    # A table or a linear actor still deserves a critic that can fit.
-    hidden = choices.hidden() or HIDDEN
-    return CriticFit(hidden, choices.take("epochs", epochs), choices.minibatches(whole_episodes))
+def _exploration(choices: Choices, default: ExplorationName = "free") -> Exploration:
+    paced = choices.take("exploration", default) == "paced"
+    return Exploration(choices.facts.action_space, choices.take("entropy_coef", 0.0), paced)
 
 
 def _step_rule(choices: Choices, *beyond_kl: StepRuleName) -> StepRule:

@@ -89,6 +89,7 @@ def _caveats(
     settings: Settings, mdp: MDP | None, exact: dict[str, float | None], steps: list[float]
 ) -> list[str]:
     unbiased = settings.weighting == "discounted" and not settings.entropy_coef
+    unbiased &= settings.exploration == "free"
     if mdp is not None and mdp.gamma < 1 and settings.rollout_steps:
         unbiased &= mdp.gamma**settings.rollout_steps <= NEGLIGIBLE_DISCOUNT
     chosen_beforehand = settings.step_rule == "fixed" or (

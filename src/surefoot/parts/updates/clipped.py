@@ -47,7 +47,7 @@ class ClippedEpochs:
     def apply(
         self, state: ClippedState, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, ClippedState, dict[str, Array]]:
-        batch = trees.merge_leading_axes(batch.standardised())
+        batch = trees.merge_leading_axes(batch.unitless())
         data = (batch, batch.log_probs(actor))
 
         def ascend(carry: tuple[Actor, Any], rows: Array) -> tuple[tuple[Actor, Any], Array]:

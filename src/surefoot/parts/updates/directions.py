@@ -6,7 +6,6 @@ import jax
 from jax.scipy.sparse.linalg import cg
 
 from surefoot.maths import trees
-from surefoot.maths.statistics import Moments
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.policy import Actor
 
@@ -15,30 +14,28 @@ from surefoot.parts.policy import Actor
 class Plain:
     """The estimate of ∇J itself, in the env's units: the direction that the theory covers."""
 
-    entropy_coef: float
-
     def init(self, actor: Actor) -> None:
         return None
 
-    def propose(self, state: None, actor: Actor, batch: Batch, tick: Tick) -> tuple[Actor, None]:
-        bonus = self.entropy_coef * Moments.of(batch.weight, batch.valid).std
-        return trees.scale(batch.valid.sum(), jax.grad(batch.surrogate)(actor, bonus)), None
+    def propose(
+        self, state: None, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+    ) -> tuple[Actor, None]:
+        return trees.scale(rows.valid.sum() * rows.unit, gradient), None
 
 
 @dataclass(frozen=True)
 class ConjugateGradient:
     """The natural gradient (F + damping)⁻¹g, from products with F and never F itself."""
 
-    entropy_coef: float
     damping: float = 0.1
     iterations: int = 10
 
     def init(self, actor: Actor) -> None:
         return None
 
-    def propose(self, state: None, actor: Actor, batch: Batch, tick: Tick) -> tuple[Actor, None]:
-        rows = trees.merge_leading_axes(batch.standardised())
-        gradient = jax.grad(rows.surrogate)(actor, self.entropy_coef)
+    def propose(
+        self, state: None, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+    ) -> tuple[Actor, None]:
         # F is the Hessian of the KL from the present policy.
         _, fisher_times = jax.linearize(jax.grad(lambda moved: rows.kl(actor, moved)), actor)
 

@@ -32,7 +32,6 @@ class Factors(NamedTuple):
 @dataclass(frozen=True)
 class Kronecker:
     action_space: Space
-    entropy_coef: float
     damping: float = 0.03
     """Absolute. Scaled to each layer's own factors, it lets the hidden layers take huge steps."""
 
@@ -40,15 +39,13 @@ class Kronecker:
         return [_empty_factors(layer) for layer in actor.network.layers]
 
     def propose(
-        self, factors: list[Factors], actor: Actor, batch: Batch, tick: Tick
+        self, factors: list[Factors], actor: Actor, gradient: Actor, rows: Batch, tick: Tick
     ) -> tuple[Actor, list[Factors]]:
-        rows = trees.merge_leading_axes(batch.standardised())
         share = jnp.maximum(1 / (tick.number + 1), _NEW_FACTORS_SHARE)
         factors = trees.blend(factors, self._factors(actor, rows, tick.key), share)
-        gradient = jax.grad(rows.surrogate)(actor, self.entropy_coef)
         layers = tuple(map(self._precondition, gradient.network.layers, factors))
         log_std = trees.scale(1 / (_LOG_STD_FISHER + self.damping), gradient.log_std)
-        return Actor(Network(layers), log_std), factors
+        return Actor(Network(layers, actor.network.activation), log_std), factors
 
     def _factors(self, actor: Actor, rows: Batch, key: Array) -> list[Factors]:
         # Fresh actions keep the factors independent of the gradient's noise.

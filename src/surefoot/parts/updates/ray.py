@@ -24,9 +24,15 @@ class Ray(NamedTuple):
     start: Actor
     direction: Actor
     batch: Batch
+    least_log_std: Array | None = None
+    """A floor for the mean log std, to which every actor on the ray is lifted."""
 
     def at(self, size: ArrayLike) -> Actor:
-        return trees.add_scaled(self.start, size, self.direction)
+        moved = trees.add_scaled(self.start, size, self.direction)
+        if self.least_log_std is None or moved.log_std is None:
+            return moved
+        lift = jnp.maximum(self.least_log_std - moved.log_std.mean(), 0)
+        return Actor(moved.network, moved.log_std + lift)
 
     def size_for(self, kl: ArrayLike) -> Array:
         """The size whose exact KL is `kl`, or zero if no step changes the policy."""

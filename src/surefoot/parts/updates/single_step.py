@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+import jax
 from jax import Array
 
 from surefoot.maths import trees
 from surefoot.parts.batch import Batch, Tick
+from surefoot.parts.exploration import Exploration
 from surefoot.parts.policy import Actor
 from surefoot.parts.updates.ray import Ray
 from surefoot.parts.updates.step_rules import BoundStep, StepRule
@@ -15,7 +17,11 @@ from surefoot.parts.updates.step_rules import BoundStep, StepRule
 class Direction(Protocol):
     def init(self, actor: Actor) -> Any: ...
 
-    def propose(self, state: Any, actor: Actor, batch: Batch, tick: Tick) -> tuple[Actor, Any]: ...
+    def propose(
+        self, state: Any, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+    ) -> tuple[Actor, Any]:
+        """`gradient` is a mean over `rows`, a flat batch, with its weights at unit size."""
+        ...
 
 
 class SingleStepState(NamedTuple):
@@ -27,6 +33,7 @@ class SingleStepState(NamedTuple):
 class SingleStep:
     direction: Direction
     rule: StepRule
+    exploration: Exploration
 
     @property
     def reads_constants(self) -> bool:
@@ -38,10 +45,16 @@ class SingleStep:
     def apply(
         self, state: SingleStepState, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, SingleStepState, dict[str, Array]]:
-        direction, direction_state = self.direction.propose(state.direction, actor, batch, tick)
-        size, rule_state, info = self.rule.length(state.rule, Ray(actor, direction, batch), tick)
-        return (
-            trees.select(size > 0, trees.add_scaled(actor, size, direction), actor),
-            SingleStepState(direction_state, rule_state),
-            {"step_size": size, **info},
-        )
+        rows = trees.merge_leading_axes(batch)
+        gradient = jax.grad(self.surrogate)(actor, rows.unitless(), tick)
+        direction, memory = self.direction.propose(state.direction, actor, gradient, rows, tick)
+        ray = Ray(actor, direction, rows, self.exploration.least_log_std(tick))
+        size, rule, info = self.rule.length(state.rule, ray, tick)
+        moved = trees.select(size > 0, ray.at(size), actor)
+        return moved, SingleStepState(memory, rule), {"step_size": size, **info}
+
+    def surrogate(self, actor: Actor, rows: Batch, tick: Tick) -> Array:
+        """A mean over steps whose gradient is the policy gradient, plus exploration's bonus."""
+        distribution = actor(rows.features)
+        per_step = rows.weight * distribution.log_prob(rows.action)
+        return rows.mean(per_step + self.exploration.bonus(distribution, tick))

@@ -63,14 +63,14 @@ class MeasuredKL:
 
     first: float
     least: float = 0.001
-    most: float = 0.2
+    most: float = 0.15
     gain: float = 0.1
 
     def init(self) -> Array:
         return jnp.float32(self.first)
 
     def length(self, budget: Array, ray: Ray, tick: Tick) -> tuple[Array, Array, dict[str, Array]]:
-        slope = t_statistic(ray.batch.standardised().slopes(ray.start, tick.last_step))
+        slope = t_statistic(ray.batch.unitless().slopes(ray.start, tick.last_step))
         budget = (budget * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.least, self.most)
         kl = decayed(budget, tick)
         return ray.size_for(kl), budget, {"kl_budget": kl, "slope": slope}
@@ -89,7 +89,7 @@ class LineSearch:
 
     def length(self, state: Any, ray: Ray, tick: Tick) -> tuple[Array, Any, dict[str, Array]]:
         longest, state, info = self.rule.length(state, ray, tick)
-        batch = ray.batch.standardised()
+        batch = ray.batch.unitless()
 
         def size_after(backtracks: Array) -> Array:
             # A hair short, so that the budget's own rounding does not cost a backtrack.

@@ -1,0 +1,67 @@
+"""Runs methods × tasks × seeds on every core. Stop it at any time; the same command continues."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import tyro
+
+from benchmarks import summary
+from benchmarks.pool import on_every_core
+from benchmarks.tasks import TASKS
+from benchmarks.trials import PEERS, Trial, carry_out, read_results
+
+_MOST_PEER_STEPS = 200_000
+
+
+def main(
+    methods: tuple[str, ...] = ("auto",),
+    tasks: tuple[str, ...] = tuple(TASKS),
+    seeds: tuple[int, ...] = (100, 101, 102, 103, 104),
+    steps: int | None = None,
+    results: Path = Path("runs/learning.jsonl"),
+    plot: Path | None = None,
+    stored_only: bool = False,
+) -> None:
+    """Print interquartile means with bootstrap intervals.
+
+    Args:
+        methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale
+            and obs_scale; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
+        tasks: Env ids.
+        seeds: Keep these apart from the seeds that you develop on.
+        steps: Left out, each task's own budget, and at most 200k for a peer.
+        results: Trials in this file are not run again. Use a new file after a change to the code.
+        plot: Where to draw the learning curves.
+        stored_only: Run nothing, and report the trials that the file has.
+    """
+
+    def budget(method: str, task: str) -> int:
+        own = steps or TASKS[task].steps
+        return min(own, _MOST_PEER_STEPS) if method in PEERS and not steps else own
+
+    trials = [
+        Trial(method, task, budget(method, task), seed)
+        for task, method, seed in product(tasks, methods, seeds)
+    ]
+    done = read_results(results)
+    # The longest go first, so that no core is left alone with one at the end.
+    waiting = sorted((each for each in trials if each not in done), key=lambda each: -each.steps)
+    if waiting and not stored_only:
+        results.parent.mkdir(parents=True, exist_ok=True)
+        for row in on_every_core(carry_out, waiting):
+            with results.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            print(
+                f"{row['method']} {row['task']} {row['seed']}: {row['eval_return']:.0f}", flush=True
+            )
+
+    done = read_results(results)
+    groups = summary.grouped(done[each] for each in trials if each in done)
+    print(summary.table(groups))
+    if plot:
+        summary.plot(groups, plot)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,32 @@
+"""One worker process on each core."""
+
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def on_every_core(function: Callable[[Any], Result], jobs: Iterable[Any]) -> Iterator[Result]:
+    """Results as they finish. Each worker keeps to one core, so its time is one core's."""
+    context = multiprocessing.get_context("spawn")
+    cores = sorted(os.sched_getaffinity(0))
+    free = context.SimpleQueue()
+    for core in cores:
+        free.put(core)
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        context.Pool(len(cores), _settle, (free, cache)) as pool,
+    ):
+        yield from pool.imap_unordered(function, jobs)
+
+
+def _settle(free_cores: Any, cache: str) -> None:
+    os.sched_setaffinity(0, {free_cores.get()})
+    import jax
+
+    # Seeds of one method share their compiled programs.
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -1,0 +1,82 @@
+"""Tables and learning curves from trials."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from scipy.stats import trim_mean
+
+from benchmarks.tasks import TASKS
+from benchmarks.trials import CURVE_POINTS
+
+Groups = dict[tuple[str, str], list[dict[str, Any]]]
+
+_RESAMPLES = 10_000
+
+
+def grouped(rows: Iterable[dict[str, Any]]) -> Groups:
+    groups: Groups = defaultdict(list)
+    for row in rows:
+        groups[row["task"], row["method"]].append(row)
+    return groups
+
+
+def interquartile_mean(values: np.ndarray) -> tuple[float, float, float]:
+    """With its 95% percentile bootstrap interval."""
+    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
+    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
+    return trim_mean(values, 0.25), low, high
+
+
+def table(groups: Groups) -> str:
+    lines = [
+        "| Task | Method | Steps | Seeds | Mean | IQM (95% interval) | Worst | Seconds |",
+        "|---|---|--:|--:|--:|--:|--:|--:|",
+    ]
+    for (task, method), rows in groups.items():
+        returns = np.array([row["eval_return"] for row in rows])
+        middle, low, high = interquartile_mean(returns)
+        seconds = np.median([row["seconds"] for row in rows])
+        lines.append(
+            f"| {task} | {method} | {rows[0]['steps'] // 1000}k | {len(rows)} | {returns.mean():.0f} "
+            f"| {middle:.0f} ({low:.0f} to {high:.0f}) | {returns.min():.0f} | {seconds:.0f} |"
+        )
+    return "\n".join(lines)
+
+
+def plot(groups: Groups, path: Path) -> None:
+    """Mean training return over seeds, with their range shaded."""
+    groups = {key: rows for key, rows in groups.items() if key[1] != "random"}
+    tasks, methods = (list(dict.fromkeys(names)) for names in zip(*groups, strict=True))
+    columns = min(len(tasks), 3)
+    lines = -(-len(tasks) // columns)
+    figure, grid = plt.subplots(
+        lines,
+        columns,
+        figsize=(3.8 * columns, 2.5 * lines + 0.4),
+        squeeze=False,
+        layout="constrained",
+    )
+    panels = dict(zip(tasks, grid.flat, strict=False))
+    legend = {}
+    for (task, method), rows in groups.items():
+        curves = np.ma.masked_invalid(np.array([row["curve"] for row in rows], float))
+        steps = (np.arange(CURVE_POINTS) + 0.5) * rows[0]["steps"] / CURVE_POINTS / 1000
+        steps, curves = steps[curves.count(0) > 0], curves[:, curves.count(0) > 0]
+        colour = f"C{methods.index(method)}"
+        (legend[method],) = panels[task].plot(steps, curves.mean(0), color=colour)
+        panels[task].fill_between(
+            steps, curves.min(0), curves.max(0), color=colour, alpha=0.15, lw=0
+        )
+    for task, panel in panels.items():
+        panel.set_title(task, fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+        if task in TASKS:
+            legend["published, tuned"] = panel.axhline(TASKS[task].mark, color="grey", ls=":")
+    figure.supxlabel("thousands of env steps", fontsize=10)
+    figure.supylabel("training return", fontsize=10)
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=5, frameon=False)
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,91 @@
+"""One method on one task with one seed, and the file that keeps the results."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from benchmarks.tasks import disguised
+
+PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
+PEERS_PYTHON = Path(".venv-peers/bin/python")
+CURVE_POINTS = 25
+EVALUATION_EPISODES = 20
+
+
+class Trial(NamedTuple):
+    method: str
+    """A peer, `random`, or an algorithm with any settings, as in `auto,gamma=0.99`."""
+    task: str
+    steps: int
+    seed: int
+
+
+def read_results(path: Path) -> dict[Trial, dict[str, Any]]:
+    rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+    return {Trial(*(row[name] for name in Trial._fields)): row for row in rows}
+
+
+def carry_out(trial: Trial) -> dict[str, Any]:
+    run = _peer if trial.method in PEERS else _random if trial.method == "random" else _surefoot
+    return as_row(trial, run(trial))
+
+
+def as_row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
+    """The curve is the mean training return of the episodes that ended in each 25th of the run."""
+    steps, returns = np.reshape(result.pop("episodes"), (-1, 2)).T
+    part = (steps - 1) * CURVE_POINTS // trial.steps
+    curve = [
+        round(returns[part == at].mean(), 1) if (part == at).any() else None
+        for at in range(CURVE_POINTS)
+    ]
+    return trial._asdict() | result | {"seconds": round(result["seconds"], 1), "curve": curve}
+
+
+def _surefoot(trial: Trial) -> dict[str, Any]:
+    import surefoot
+
+    algo, *pairs = trial.method.split(",")
+    settings = {name: _value(text) for name, text in (pair.split("=") for pair in pairs)}
+    scale = settings.pop("reward_scale", 1)
+    env = disguised(trial.task, scale, settings.pop("obs_scale", 1))
+    settings |= {"steps": trial.steps, "seed": trial.seed, "eval_episodes": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        run = surefoot.train(env, algo=algo, out=folder, **settings)
+        log = map(json.loads, Path(folder, "episodes.jsonl").read_text().splitlines())
+    # Episodes of a thousand steps are costly, and vary less.
+    episodes = EVALUATION_EPISODES * (10 if run.metrics[-1]["episode_length"] < 400 else 1)
+    evaluation = surefoot.evaluate(run.policy, env, episodes=episodes, seed=trial.seed)
+    return {
+        "eval_return": evaluation.mean / scale,
+        "seconds": run.seconds,
+        "episodes": [(episode["step"], episode["return"] / scale) for episode in log],
+    }
+
+
+def _value(text: str) -> Any:
+    return json.loads(text) if text[0] in "-0123456789" else text
+
+
+def _peer(trial: Trial) -> dict[str, Any]:
+    script = Path(__file__).parent / "peers" / "stable_baselines.py"
+    with tempfile.TemporaryDirectory() as folder:
+        out = Path(folder, "result.json")
+        subprocess.run(
+            [PEERS_PYTHON, script, *map(str, trial), out], check=True, stdout=subprocess.DEVNULL
+        )
+        return json.loads(out.read_text())
+
+
+def _random(trial: Trial) -> dict[str, Any]:
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make(trial.task))
+    env.action_space.seed(trial.seed)
+    env.reset(seed=trial.seed)
+    while env.episode_count < 100:
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
+    return {"eval_return": float(np.mean(env.return_queue)), "seconds": 0, "episodes": []}
