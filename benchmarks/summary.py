@@ -41,8 +41,9 @@ def table(groups: Groups) -> str:
         middle, low, high = interquartile_mean(returns)
         seconds = np.median([row["seconds"] for row in rows])
         lines.append(
-            f"| {task} | {method} | {rows[0]['steps'] // 1000}k | {len(rows)} | {returns.mean():.0f} "
-            f"| {middle:.0f} ({low:.0f} to {high:.0f}) | {returns.min():.0f} | {seconds:.0f} |"
+            f"| {task} | {method} | {rows[0]['steps'] // 1000}k | {len(rows)} "
+            f"| {returns.mean():.0f} | {middle:.0f} ({low:.0f} to {high:.0f}) "
+            f"| {returns.min():.0f} | {seconds:.0f} |"
         )
     return "\n".join(lines)
 

@@ -35,8 +35,8 @@ def measured_over_exact(job: tuple[str, float]) -> str:
     run = reinforce(name, updates=400, learning_rate=step, num_envs=64, baseline="leave-one-out")
     plain = reinforce(name, updates=400, learning_rate=step, num_envs=64, baseline="none")
     variance = mean_of(plain, "grad_variance") / mean_of(plain, "exact_grad_variance")
-    last = run.metrics[-1]
-    return f"| {name} | {step:g} | {variance:.2f} | {last['smoothness'] / last['exact_smoothness']:.2f} |"
+    smoothness = run.metrics[-1]["smoothness"] / run.metrics[-1]["exact_smoothness"]
+    return f"| {name} | {step:g} | {variance:.2f} | {smoothness:.2f} |"
 
 
 def measurements() -> None:

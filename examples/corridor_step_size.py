@@ -18,7 +18,7 @@ UNIFORM = np.zeros(CORRIDOR.logits_shape)
 
 
 def outcome(step: float, updates: int, seeds: int) -> tuple[float, float]:
-    """The exact final return, and the exact mean of ‖∇J‖² over the iterates, as means over seeds."""
+    """The exact final return and mean ‖∇J‖² over the iterates, as means over seeds."""
     settings = {"baseline": "none", "num_envs": 1, "rollout_steps": 500, "eval_episodes": 0}
     runs = [
         surefoot.train(
@@ -33,7 +33,7 @@ def outcome(step: float, updates: int, seeds: int) -> tuple[float, float]:
 def main(
     seeds: int = 5, updates: int = 1000, points: int = 10, out: Path = Path("corridor.png")
 ) -> None:
-    # The corridor has no global β. These are the constants at the start, so the bound is a diagnostic.
+    # The corridor has no global β. With these constants from the start, the bound is a diagnostic.
     constants = {
         "beta": CORRIDOR.smoothness(UNIFORM),
         "sigma2": CORRIDOR.gradient_variance(UNIFORM),

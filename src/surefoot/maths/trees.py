@@ -5,13 +5,15 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
 
 
 def dot(left: Any, right: Any) -> Array:
-    return sum(jax.tree.leaves(jax.tree.map(jnp.vdot, left, right)), start=jnp.zeros(()))
+    # One product compiles several times faster than one for each leaf.
+    return jnp.vdot(ravel_pytree(left)[0], ravel_pytree(right)[0])
 
 
 def scale(factor: ArrayLike, tree: Tree) -> Tree:

@@ -24,6 +24,11 @@ _LAST_RATE_SHARE = 0.1
 _NEW_TARGETS_SHARE = 0.3
 
 
+def _bounded_relu(inputs: Array) -> Array:
+    """ReLU after RMS normalisation. A plain one extrapolates, and bootstrapping feeds on that."""
+    return jax.nn.relu(inputs * jax.lax.rsqrt((inputs**2).mean(-1, keepdims=True) + 0.01))
+
+
 class Critic(eqx.Module):
     network: Network
     """Predicts a return's distance from the recent targets' mean, in their stds."""
@@ -60,7 +65,7 @@ class CriticFit:
     replay every epoch computes its own, which also carries values further back in time."""
 
     def create(self, space: Space, rng: np.random.Generator) -> Critic:
-        return Critic(Network.create(space, self.hidden, 1, rng, jax.nn.relu), Moments.empty())
+        return Critic(Network.create(space, self.hidden, 1, rng, _bounded_relu), Moments.empty())
 
     @staticmethod
     def init(critic: Critic) -> CriticState:

@@ -47,7 +47,7 @@ class Network(eqx.Module):
     ) -> Self:
         """Orthogonal hidden layers and a last layer of zeros, so the first output is zero."""
         layers: list[Dense | Lookup] = []
-        gain = np.sqrt(2) if activation is jax.nn.relu else 1
+        gain = 1 if activation is jnp.tanh else np.sqrt(2)
         for depth, shape in enumerate(pairwise([space.size, *hidden, outputs])):
             weight = np.zeros(shape) if depth == len(hidden) else gain * _orthogonal(shape, rng)
             if depth == 0 and isinstance(space, Discrete):

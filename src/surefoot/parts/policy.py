@@ -82,12 +82,18 @@ class Policy(eqx.Module):
         seen = Moments.of(self.observation_space.encode(obs), valid)
         return eqx.tree_at(lambda policy: policy.normaliser, self, self.normaliser.merge(seen))
 
-    def decide(self, obs: Array, noise: Array) -> tuple[Array, Array]:
-        """The sample that learning needs, and the action that the env gets."""
-        sample = self.actor(self.features(obs)).sample(noise)
-        return sample, self.action_space.decode(sample)
+    def decide(self, obs: Array, noise: Array, push: Array | None = None) -> tuple[Array, Array]:
+        """The sample that learning needs, and the action that the env gets.
 
-    def decider(self) -> Callable[[Any, Any], tuple[Array, Array]]:
+        A `push`, in stds, moves the action but not the sample. To the learner it is part of the
+        env, so likelihoods stay right however pushes are correlated in time.
+        """
+        distribution = self.actor(self.features(obs))
+        sample = distribution.sample(noise)
+        sent = sample if push is None else distribution.sample(noise + push)
+        return sample, self.action_space.decode(sent)
+
+    def decider(self) -> Callable[..., tuple[Array, Array]]:
         """`decide`, compiled. It takes the policy apart once, where `jit` would on every call."""
         leaves, structure = jax.tree.flatten(self)
         return partial(_decide, structure, leaves)
@@ -123,8 +129,8 @@ class Policy(eqx.Module):
 
 
 @partial(jax.jit, static_argnums=0)
-def _decide(structure: Any, leaves: list[Array], obs: Array, noise: Array) -> tuple[Array, Array]:
-    return jax.tree.unflatten(structure, leaves).decide(obs, noise)
+def _decide(structure: Any, leaves: list[Array], *arguments: Array) -> tuple[Array, Array]:
+    return jax.tree.unflatten(structure, leaves).decide(*arguments)
 
 
 @jax.jit

@@ -7,6 +7,7 @@ from typing import Any
 from surefoot.errors import SettingError
 from surefoot.parts.collectors import Rollouts
 from surefoot.parts.envs.kinds import HostSource, Source
+from surefoot.parts.spaces import Box
 from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
 from surefoot.training.budget import Budget
@@ -88,7 +89,11 @@ class Choices:
                 f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
                 f"{_MOST_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
             )
-        return Rollouts(num_envs, length, whole_episodes, log_info=self._given.log_info)
+        paced = self._taken.get("exploration") == "paced"
+        pushed = paced and isinstance(self.facts.action_space, Box)
+        return Rollouts(
+            num_envs, length, whole_episodes, log_info=self._given.log_info, pushed=pushed
+        )
 
     def minibatches(self, whole_episodes: bool, batches: int = 1) -> int:
         rollouts = self.rollouts(whole_episodes)

@@ -7,13 +7,15 @@ and the measurements do not need each other, so they compile and run side by sid
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from threadpoolctl import ThreadpoolController
 
 from surefoot.maths import trees
 from surefoot.parts.batch import Tick
@@ -81,7 +83,11 @@ class Learner:
             reading = helpers.submit(_read, self.gauge, gauge, seen.actor, estimate, tick)
             if self.update.reads_constants:
                 tick = tick._replace(constants=_constants(reading.result()[0]))
-        actor, update, step, info = _improve(self.update, state.update, seen.actor, estimate, tick)
+        with _blas().limit(limits=1):
+            actor, update, step, info = _improve(
+                self.update, state.update, seen.actor, estimate, tick
+            )
+            info = jax.block_until_ready(info)
         if measure:
             gauge, readings = reading.result()
 
@@ -89,6 +95,13 @@ class Learner:
         replay = None if state.replay is None else steps
         state = LearnerState(policy, fitting.result(), replay, update, gauge, step, key)
         return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    """On matrices this small, BLAS's threads only spin on the core that the critic needs."""
+    import_module("scipy.linalg")  # JAX's LAPACK, which must be loaded to be found
+    return ThreadpoolController().select(user_api="blas")
 
 
 def _compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
@@ -159,14 +172,16 @@ def _improve(
 ) -> tuple[Actor, Any, Actor, dict[str, Array]]:
     batch = estimate.batch
     moved, next_state, info = update.apply(state, actor, batch, tick)
-    finite = jnp.isfinite(trees.dot(moved, moved))
-    moved, state = trees.select(finite, (moved, next_state), (actor, state))
     step = trees.add_scaled(moved, -1, actor)
+    length = trees.dot(step, step)
+    finite = jnp.isfinite(length)
+    unmoved = (actor, state, trees.scale(0, actor))
+    moved, state, step = trees.select(finite, (moved, next_state, step), unmoved)
     info |= {
         "objective": estimate.objective,
         "explained_variance": estimate.explained_variance,
         "kl": batch.kl(actor, moved),
         "entropy": batch.mean(actor(batch.features).entropy()),
-        "skipped": trees.dot(step, step) == 0,
+        "skipped": ~finite | (length == 0),
     }
     return moved, state, step, info

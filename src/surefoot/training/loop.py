@@ -10,6 +10,7 @@ import numpy as np
 from surefoot.parts.collectors import Collector, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
+from surefoot.parts.exploration import scouts_push
 from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import Trajectory, require_usable
 from surefoot.settings import Settings
@@ -47,7 +48,8 @@ class Training:
 
         rng = generator(settings.seed, Stream.WEIGHTS)
         policy = Policy.create(facts.observation_space, facts.action_space, hidden, rng)
-        self.state = self.learner.init(policy, padding(facts, self._rollouts, np), rng)
+        self._blank = padding(facts, self._rollouts, np)
+        self.state = self.learner.init(policy, self._blank, rng)
         self._env_rng = generator(settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(self._rollouts.num_envs)
         self._exact = (
@@ -61,9 +63,13 @@ class Training:
 
     def run(self) -> Generator[Progress, None, None]:
         with (
+            ThreadPoolExecutor(max_workers=3) as helpers,
             closing(collector_for(self._source, self._rollouts)) as collector,
-            ThreadPoolExecutor(max_workers=2) as helpers,
         ):
+            # A step on no data, thrown away, compiles the learner while the collector compiles.
+            self._compiling = helpers.submit(
+                self.learner.step, self.state, self._blank, Position(0, 1.0, 1.0), True, helpers
+            )
             batches = self._episodes if self._rollouts.one_episode else self._segments
             yield from batches(collector, helpers)
 
@@ -103,7 +109,7 @@ class Training:
 
     def _collect(self, collector: Collector, steps: int) -> tuple[Trajectory, list[Episode]]:
         policy = self.state.policy
-        trajectory = collector.collect(policy, steps)
+        trajectory = collector.collect(policy, steps, scouts_push(self._done))
         require_usable(trajectory, policy.observation_space, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(trajectory) if not each.abandoned]
         self.metrics.add_episodes(episodes)
@@ -111,6 +117,7 @@ class Training:
 
     def _learn(self, trajectory: Trajectory, spent: float, helpers: Executor) -> None:
         """Measurements stay in the rows until the next ones replace them."""
+        self._compiling.result()
         number = len(self.metrics.rows)
         measure = self._measures(number)
         exact = self._exact.at(self.state) if self._exact and measure else {}

@@ -1,5 +1,6 @@
 """What every collector promises, and the pieces that make them agree."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
@@ -18,6 +19,8 @@ from surefoot.parts.spaces import Discrete, Space
 from surefoot.parts.trajectory import Trajectory
 
 NO_LIMIT = 0
+_PUSH_STEPS = 16
+_COPIES_PER_SCOUT = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class Rollouts:
     """Each copy plays one episode, then rests until the next `reset`."""
     greedy: bool = False
     log_info: tuple[str, ...] = ()
+    pushed: bool = False
+    """Some copies are scouts, whose actions get a random push that is held for several steps.
+    White noise cancels itself, and may never reach a distant reward."""
 
 
 class Collector(Protocol):
@@ -39,23 +45,35 @@ class Collector(Protocol):
         """
         ...
 
-    def collect(self, policy: Policy, steps: int) -> Trajectory:
-        """Go on for up to `steps` steps in each copy. Rows beyond them are padding."""
+    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
+        """Go on for up to `steps` steps in each copy. Rows beyond them are padding.
+
+        `push` is the size of the scouts' pushes, in the policy's stds.
+        """
         ...
 
     def close(self) -> None: ...
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def action_noise(space: Space, rollouts: Rollouts, seeds: Array, count: Array) -> Array:
-    """The noise of rollout number `count`, [time, env copy, action size]."""
+def action_noise(
+    space: Space, rollouts: Rollouts, seeds: Array, count: Array, push: Array
+) -> tuple[Array, ...]:
+    """The noise of rollout number `count`, then any pushes, each [time, env copy, action size]."""
+    length = rollouts.length
     if rollouts.greedy:
-        return jnp.zeros((rollouts.length, rollouts.num_envs, space.size), jnp.float32)
+        return (jnp.zeros((length, rollouts.num_envs, space.size), jnp.float32),)
+    held = math.ceil(length / _PUSH_STEPS) if rollouts.pushed else 0
 
     def for_copy(seed: Array) -> Array:
-        return space.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (rollouts.length,))
+        return space.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
 
-    return jax.vmap(for_copy, out_axes=1)(seeds)
+    drawn = jax.vmap(for_copy, out_axes=1)(seeds)
+    if not rollouts.pushed:
+        return (drawn,)
+    scouts = np.arange(rollouts.num_envs)[None, :, None] % _COPIES_PER_SCOUT == 0
+    pushes = drawn[length + np.arange(length) // _PUSH_STEPS]
+    return drawn[:length], jnp.where(scouts, jnp.float32(push) * pushes, 0)
 
 
 def padding(facts: EnvFacts, rollouts: Rollouts, xp: ModuleType) -> Trajectory:

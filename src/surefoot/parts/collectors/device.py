@@ -43,9 +43,9 @@ class DeviceCollector:
         self._seeds, self._count = seeds, 0
         self._episodes, self._keys = self._compiled_start(seeds, limits)
 
-    def collect(self, policy: Policy, steps: int) -> Trajectory:
+    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
         self._episodes, self._keys, rows = self._compiled_rollout(
-            policy, self._episodes, self._keys, self._seeds, self._count, steps
+            policy, self._episodes, self._keys, self._seeds, self._count, steps, push
         )
         self._count += 1
         return rows
@@ -70,9 +70,10 @@ class DeviceCollector:
         seeds: Array,
         count: Array,
         steps: Array,
+        push: Array,
     ) -> tuple[Episode, Array, Trajectory]:
         # Random numbers cost far less in bulk than inside the loop.
-        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count)
+        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count, push)
         shape = (self._rollouts.length + 1, 2)
         drawn = jax.vmap(lambda key: jax.random.split(key, shape), out_axes=2)(keys)
 
@@ -83,7 +84,7 @@ class DeviceCollector:
         def advance(carry: tuple[Array, Episode, Trajectory]) -> tuple[Array, Episode, Trajectory]:
             time, episodes, rows = carry
             step_keys, reset_keys = drawn[time]
-            sample, action = policy.decide(episodes.obs, noise[time])
+            sample, action = policy.decide(episodes.obs, *trees.take(noise, time))
             episodes, row = jax.vmap(self._step)(step_keys, episodes, sample, action)
             if not self._rollouts.one_episode:
                 episodes = jax.lax.cond(

@@ -45,9 +45,10 @@ class HostCollector:
         for copy, seed in enumerate(seeds.tolist()):
             self._start_episode(copy, seed)
 
-    def collect(self, policy: Policy, steps: int) -> Trajectory:
+    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
         space = self._facts.action_space
-        noise = np.asarray(action_noise(space, self._rollouts, self._seeds, self._count))
+        drawn = action_noise(space, self._rollouts, self._seeds, self._count, push)
+        noise = list(zip(*map(np.asarray, drawn), strict=True))
         self._count += 1
         decide, rows = policy.decider(), padding(self._facts, self._rollouts, np)
         for time in range(steps):
@@ -57,7 +58,7 @@ class HostCollector:
             rows.valid[time, self._playing] = True
             if not np.isfinite(self._obs).all():
                 break  # the caller reports it; no env should get the NaN actions that follow
-            rows.action[time], decoded = decide(rows.obs[time], noise[time])
+            rows.action[time], decoded = decide(rows.obs[time], *noise[time])
             self._step(space.to_host(decoded), rows, time)
         return rows
 
