@@ -47,6 +47,22 @@ class JaxCounting:
         return jnp.array([tag, age]), (tag, age), age, *flags, {"age": age}
 
 
+class Echo(Counting):
+    """Pays the action that it gets."""
+
+    action_space = Box(-np.inf, np.inf, (1,))
+
+    def step(self, action):
+        return self.obs, action[0], False, False, {}
+
+
+class JaxEcho(JaxCounting):
+    action_space = Echo.action_space
+
+    def step(self, key, state, action):
+        return jnp.zeros(2), jax.tree.map(jnp.asarray, state), action[0], False, False, {}
+
+
 class Constant(gym.Env):
     """Pays 1 for ever, and checks every action against its space."""
 

@@ -38,6 +38,14 @@ def test_the_files_hold_the_rows_and_settings_that_repeat_the_run(run):
     assert same_weights(surefoot.train(config["env"], **config["settings"]).policy, run.policy)
 
 
+def test_a_run_of_format_version_1_still_acts_as_it_did():
+    folder = Path(__file__).parent / "saved_run"
+    recorded = json.loads((folder / "actions.json").read_text())
+    np.testing.assert_allclose(
+        surefoot.load(folder).act(recorded["obs"]), recorded["actions"], atol=1e-4
+    )
+
+
 def test_nothing_is_overwritten(copy):
     before = {path: path.read_bytes() for path in copy.iterdir()}
     for out in (copy, copy.parent, copy / "config.json"):

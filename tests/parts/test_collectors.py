@@ -8,7 +8,7 @@ import pytest
 from surefoot.parts.collectors import Rollouts, collector_for
 from surefoot.parts.envs.sources import open_env
 from surefoot.parts.policy import Policy
-from tests.envs import Counting, JaxCounting
+from tests.envs import Counting, Echo, JaxCounting, JaxEcho
 
 pytestmark = pytest.mark.parametrize("kind", [Counting, JaxCounting])
 
@@ -67,3 +67,19 @@ def test_a_copy_does_not_depend_on_the_others(kind):
     (two,), (three,) = (rollouts_of(kind, limits=(0,) * n, terminate_at=3) for n in (2, 3))
     np.testing.assert_array_equal(two.obs, three.obs[:, :2])
     np.testing.assert_array_equal(two.action, three.action[:, :2])
+
+
+def test_a_push_reaches_only_the_scouts_envs_and_never_the_learner(kind):
+    def pushed_by(push):
+        source = open_env({Counting: Echo, JaxCounting: JaxEcho}[kind])
+        spaces = source.facts.observation_space, source.facts.action_space
+        collector = collector_for(source, Rollouts(2, 32, pushed=True))
+        collector.reset(np.arange(2, dtype=np.uint32), np.zeros(2, np.int32))
+        rows = collector.collect(Policy.create(*spaces, (), np.random.default_rng(0)), 32, push)
+        return np.asarray(rows.action[..., 0]), np.asarray(rows.reward - rows.action[..., 0])
+
+    (calm_samples, nothing), (samples, pushes) = pushed_by(0.0), pushed_by(3.0)
+    np.testing.assert_array_equal(samples, calm_samples)
+    assert not nothing.any()
+    assert not pushes[:, 1].any()
+    assert np.flatnonzero(np.abs(np.diff(pushes[:, 0])) > 1e-4).tolist() == [15]

@@ -36,6 +36,11 @@ def test_cartpole_is_solved(algo):
     assert surefoot.train("CartPole-v1", algo=algo, steps="50k").evaluation.mean >= 475
 
 
+def test_scouts_find_a_distant_reward():
+    run = surefoot.train("MountainCarContinuous-v0", steps=60_000, eval_episodes=5)
+    assert run.evaluation.mean > 88
+
+
 def test_units_do_not_change_the_result():
     def rescaled():
         env = gym.wrappers.TransformReward(Identity(Box(2, 4, (1,))), lambda reward: reward * 1024)

@@ -25,7 +25,7 @@ _NEW_TARGETS_SHARE = 0.3
 
 
 def _bounded_relu(inputs: Array) -> Array:
-    """ReLU after RMS normalisation. A plain one extrapolates, and bootstrapping feeds on that."""
+    """ReLU that levels off far from the data. Bootstrapping would feed on an extrapolation."""
     return jax.nn.relu(inputs * jax.lax.rsqrt((inputs**2).mean(-1, keepdims=True) + 0.01))
 
 

@@ -12,13 +12,13 @@ from surefoot.parts.spaces import Box, Space
 
 _FIRST_BONUS = 0.02  # beside advantages of unit spread
 _LOG_STD_FALL = 4.0
-_FIRST_PUSH = 3.0
-_SCOUTING_SHARE = 0.2  # of the budget
+_PUSH = 6.0  # in stds; a weaker one is cancelled by the policy before it gets anywhere
+_SCOUTING_SHARE = 0.1  # of the budget
 
 
 def scouts_push(spent: float) -> float:
-    """In the policy's stds. It fades early, since it makes the env differ from the real one."""
-    return _FIRST_PUSH * max(1 - spent / _SCOUTING_SHARE, 0.0)
+    """It stops early, since it makes the env differ from the real one."""
+    return _PUSH if spent < _SCOUTING_SHARE else 0.0
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,6 @@ from surefoot.training.budget import Budget
 
 _HIDDEN = (64, 64)
 _STEPS = 200_000
-_GAMMA = 0.997
-_NUM_ENVS = 16
 _FEWEST_ROLLOUT_STEPS = 16
 _LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
 _MINIBATCH = 256
@@ -54,7 +52,9 @@ class Choices:
         return Budget(self.take("steps", _STEPS), in_updates=False)
 
     def gamma(self) -> float:
-        return self.take("gamma", self.facts.mdp.gamma if self.facts.mdp else _GAMMA)
+        return self.take(
+            "gamma", self.facts.mdp.gamma if self.facts.mdp else _discount(self._steps())
+        )
 
     def mdp(self) -> MDP | None:
         """The exact model of what is being optimised, if there is one."""
@@ -68,7 +68,7 @@ class Choices:
         return self.hidden() or _HIDDEN
 
     def num_envs(self) -> int:
-        num_envs = self.take("num_envs", _NUM_ENVS if self._copyable else 1)
+        num_envs = self.take("num_envs", _env_count(self._steps()) if self._copyable else 1)
         if num_envs > 1 and not self._copyable:
             raise SettingError(
                 f"num_envs={num_envs} needs an id or a factory: an env instance cannot be copied."
@@ -108,9 +108,14 @@ class Choices:
             )
         return minibatches
 
+    def _steps(self) -> int:
+        """The budget that defaults are chosen for."""
+        budget = self.budget()
+        return _STEPS if budget.in_updates else budget.size
+
     def _segment_length(self, num_envs: int) -> int:
         budget = self.budget()
-        steps = _STEPS if budget.in_updates else budget.size
+        steps = self._steps()
         wanted = max(_batch_size(steps) // num_envs, _FEWEST_ROLLOUT_STEPS)
         if budget.in_updates:
             return self.take("rollout_steps", wanted)
@@ -118,6 +123,16 @@ class Choices:
         return min(self.take("rollout_steps", each // math.ceil(each / wanted)), each)
 
 
+def _discount(steps: int) -> float:
+    """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
+    return 1 - 1 / min(max(steps // 500 - 100, 100), 1000)
+
+
 def _batch_size(steps: int) -> int:
     """A budget is shared between more updates and better ones, so the batch grows as its root."""
     return int(min(max(2 * math.sqrt(steps), 256), 8192))
+
+
+def _env_count(steps: int) -> int:
+    """More copies make a batch more varied, but each must live through enough episodes."""
+    return 8 if steps < _STEPS else 16
