@@ -142,3 +142,5 @@ def _train_and_record(
         # Whatever stopped the run, what it had learned is kept.
         if folder and training.metrics.rows:
             folder.write_policy(training.state.policy)
+        elif folder:
+            folder.discard()

@@ -30,6 +30,7 @@ def make(): return gymnasium.make("CartPole-v1", max_episode_steps=Options().lim
         ("missing.py", "missing.py:make_env"),
         ("no_such_module:Env-v0", "no module 'no_such_module'"),
         ("Blackjack-v1", "observation space is Tuple"),
+        (lambda: Constant(gym.spaces.Discrete(10**9)), "from 1 to 1,048,576"),
         (42, "got int"),
         (lambda: None, "got NoneType"),
     ],

@@ -113,6 +113,12 @@ def test_the_envs_own_error_comes_through_and_the_policy_is_kept(tmp_path):
     assert surefoot.load(tmp_path).act(np.zeros(2)) in (0, 1)
 
 
+def test_a_run_that_fails_at_once_leaves_its_name_free(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        surefoot.train(lambda: Faulty(Counting(), 1, lambda *_: 1 / 0), out=tmp_path, **SMALL)
+    assert surefoot.train(Counting, steps=32, out=tmp_path, **SMALL).path == tmp_path
+
+
 def test_other_dtypes_train_as_their_float32_twin():
     def twin(dtype, as_reward):
         env = gym.wrappers.TransformReward(Counting(terminate_at=2), as_reward)

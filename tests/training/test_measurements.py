@@ -74,3 +74,9 @@ def test_reinforce_learns_nothing_from_episodes_that_the_budget_cut():
     assert [row["skipped"] for row in run.metrics] == [False, True]
     with pytest.raises(surefoot.SettingError, match="no critic"):
         run.value(np.zeros(2))
+
+
+def test_a_policy_that_stops_ending_has_no_exact_values_but_the_run_goes_on():
+    settings = {"baseline": "none", "num_envs": 64, "rollout_steps": 200}
+    run = reinforce(short_corridor(), updates=3, learning_rate=1e4, **settings)
+    assert [row["exact_objective"] for row in run.metrics] == [pytest.approx(-12), None, None]

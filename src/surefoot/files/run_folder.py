@@ -54,6 +54,11 @@ class RunFolder:
             else:
                 return cls.create(path, config)
 
+    def discard(self) -> None:
+        """Take back what a run wrote before its first update, so that the name is free again."""
+        for name in (_CONFIG, "episodes.jsonl"):
+            (self.path / name).unlink(missing_ok=True)
+
     def append(self, log: str, rows: Iterable[dict[str, Any]]) -> None:
         with (self.path / f"{log}.jsonl").open("a", encoding="utf-8") as file:
             file.writelines(map(_to_json, rows))

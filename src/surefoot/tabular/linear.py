@@ -8,6 +8,8 @@ import numpy as np
 import scipy
 from numpy.typing import NDArray
 
+from surefoot.errors import MDPError
+
 Floats: TypeAlias = NDArray[np.float64]
 Matrix: TypeAlias = Any  # an ndarray or a SciPy sparse array
 
@@ -36,6 +38,12 @@ class Resolvent:
         self._iterate = size > _MOST_FACTORED_STATES
 
     def solve(self, right: Floats, *, transposed: bool = False) -> Floats:
+        try:
+            return self._solve(right, transposed)
+        except (np.linalg.LinAlgError, RuntimeError) as error:
+            raise MDPError("This policy ends too rarely for its values to be computed.") from error
+
+    def _solve(self, right: Floats, transposed: bool) -> Floats:
         if self._iterate:
             columns = right.reshape(len(right), -1).T
             solved = [self._solve_large(column, transposed) for column in columns]

@@ -29,7 +29,8 @@ def train(env: str, settings: Settings, out: Path | None) -> dict[str, Any]:
         with showing_progress() as watch:
             run = carry_out(env, settings, create_folder, watch)
     except KeyboardInterrupt:
-        print("Interrupted.", *(f"What was learned so far is in {each.path}." for each in folders))
+        kept = [each.path for each in folders if any(each.path.iterdir())]
+        print("Interrupted.", *(f"What was learned so far is in {path}." for path in kept))
         raise
     print(*_closing_lines(run, settings.eval_env or env), sep="\n")
     return run.summary()

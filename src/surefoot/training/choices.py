@@ -5,19 +5,13 @@ from dataclasses import fields, replace
 from typing import Any
 
 from surefoot.errors import SettingError
-from surefoot.parts.collectors import Rollouts
 from surefoot.parts.envs.kinds import HostSource, Source
-from surefoot.parts.spaces import Box
 from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
+from surefoot.training import defaults
 from surefoot.training.budget import Budget
 
-_HIDDEN = (64, 64)
-_STEPS = 200_000
-_FEWEST_ROLLOUT_STEPS = 16
-_LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
-_MINIBATCH = 256
-_MOST_ROLLOUT_NUMBERS = 2**30
+_MOST_ROLLOUT_NUMBERS = 2**28
 _ALWAYS_USED = ("algo", "seed", "env_kwargs", "eval_env", "eval_episodes", "log_info")
 
 
@@ -49,58 +43,48 @@ class Choices:
     def budget(self) -> Budget:
         if self.is_given("updates"):
             return Budget(self.take("updates"), in_updates=True)
-        return Budget(self.take("steps", _STEPS), in_updates=False)
+        return Budget(self.take("steps", defaults.STEPS), in_updates=False)
 
     def gamma(self) -> float:
-        return self.take(
-            "gamma", self.facts.mdp.gamma if self.facts.mdp else _discount(self._steps())
-        )
+        mdp = self.facts.mdp
+        return self.take("gamma", mdp.gamma if mdp else defaults.gamma(self._steps()))
 
     def mdp(self) -> MDP | None:
         """The exact model of what is being optimised, if there is one."""
         return self.facts.mdp and self.facts.mdp.with_gamma(self.gamma())
 
     def hidden(self) -> tuple[int, ...]:
-        return self.take("hidden", () if self.facts.mdp else _HIDDEN)
+        return self.take("hidden", () if self.facts.mdp else defaults.HIDDEN)
 
     def critic_hidden(self) -> tuple[int, ...]:
         """A table or a linear actor still deserves a critic that can fit."""
-        return self.hidden() or _HIDDEN
+        return self.hidden() or defaults.HIDDEN
 
     def num_envs(self) -> int:
-        num_envs = self.take("num_envs", _env_count(self._steps()) if self._copyable else 1)
+        num_envs = self.take("num_envs", defaults.num_envs(self._steps()) if self._copyable else 1)
         if num_envs > 1 and not self._copyable:
             raise SettingError(
                 f"num_envs={num_envs} needs an id or a factory: an env instance cannot be copied."
             )
         return num_envs
 
-    def rollouts(self, whole_episodes: bool) -> Rollouts:
-        num_envs = self.num_envs()
+    def rollout_steps(self, whole_episodes: bool) -> int:
+        copies = self.num_envs()
         if whole_episodes:
-            length = self.take("rollout_steps", self.facts.time_limit or _LONGEST_EPISODE)
+            length = self.take("rollout_steps", self.facts.time_limit or defaults.LONGEST_EPISODE)
         else:
-            length = self._segment_length(num_envs)
-        if (
-            num_envs * length * math.prod(self.facts.observation_space.shape)
-            > _MOST_ROLLOUT_NUMBERS
-        ):
+            length = self.take("rollout_steps", defaults.rollout_steps(self._steps(), copies))
+            length = min(length, self.budget().steps_left_each(0, copies) or length)
+        if copies * length * math.prod(self.facts.observation_space.shape) > _MOST_ROLLOUT_NUMBERS:
             raise SettingError(
-                f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
+                f"A rollout of {copies:,} × {length:,} observations is over the limit of "
                 f"{_MOST_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
             )
-        paced = self._taken.get("exploration") == "paced"
-        pushed = paced and isinstance(self.facts.action_space, Box)
-        return Rollouts(
-            num_envs, length, whole_episodes, log_info=self._given.log_info, pushed=pushed
-        )
+        return length
 
     def minibatches(self, whole_episodes: bool, batches: int = 1) -> int:
-        rollouts = self.rollouts(whole_episodes)
-        rows = batches * rollouts.num_envs * rollouts.length
-        minibatches = self.take(
-            "minibatches", min(max(round(rows / _MINIBATCH), 4 * batches), 32, rows)
-        )
+        rows = batches * self.num_envs() * self.rollout_steps(whole_episodes)
+        minibatches = self.take("minibatches", defaults.minibatches(rows, batches))
         if minibatches > rows:
             raise SettingError(
                 f"minibatches={minibatches} is more than the {rows} steps in an epoch. "
@@ -111,28 +95,4 @@ class Choices:
     def _steps(self) -> int:
         """The budget that defaults are chosen for."""
         budget = self.budget()
-        return _STEPS if budget.in_updates else budget.size
-
-    def _segment_length(self, num_envs: int) -> int:
-        budget = self.budget()
-        steps = self._steps()
-        wanted = max(_batch_size(steps) // num_envs, _FEWEST_ROLLOUT_STEPS)
-        if budget.in_updates:
-            return self.take("rollout_steps", wanted)
-        each = math.ceil(steps / num_envs)
-        return min(self.take("rollout_steps", each // math.ceil(each / wanted)), each)
-
-
-def _discount(steps: int) -> float:
-    """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
-    return 1 - 1 / min(max(steps // 500 - 100, 100), 1000)
-
-
-def _batch_size(steps: int) -> int:
-    """A budget is shared between more updates and better ones, so the batch grows as its root."""
-    return int(min(max(2 * math.sqrt(steps), 256), 8192))
-
-
-def _env_count(steps: int) -> int:
-    """More copies make a batch more varied, but each must live through enough episodes."""
-    return 8 if steps < _STEPS else 16
+        return defaults.STEPS if budget.in_updates else budget.size

@@ -1,8 +1,11 @@
 """On a finite MDP, the exact values of what a run estimates."""
 
+from contextlib import suppress
+
 import jax
 import numpy as np
 
+from surefoot.errors import MDPError
 from surefoot.parts.estimators import MonteCarlo
 from surefoot.parts.gauge import Pooled
 from surefoot.tabular.mdp import MDP
@@ -21,6 +24,7 @@ class ExactValues:
         self.is_cheap = mdp.states * mdp.actions <= _MOST_SMALL_PAIRS
         self._episodes, self._curvature = episodes, Pooled()
         self._observations = np.arange(mdp.logits_shape[0], dtype=np.int32)
+        self._last: dict[str, float] = {}
         estimator = learner.estimator
         self._has_variance = (
             isinstance(estimator, MonteCarlo)
@@ -31,6 +35,13 @@ class ExactValues:
 
     def at(self, state: LearnerState) -> dict[str, float]:
         """For the policy that is about to be updated, as the estimates are."""
+        # At γ = 1 a policy may stop ending its episodes. That is no reason to stop the run.
+        self._last = dict.fromkeys(self._last, np.nan)
+        with suppress(MDPError):
+            self._last = self._compute(state)
+        return self._last
+
+    def _compute(self, state: LearnerState) -> dict[str, float]:
         network = state.policy.actor.network
         logits = np.asarray(_NETWORK_OUTPUT(network, self._observations), np.float64)
         solution = self.mdp.solve(logits)

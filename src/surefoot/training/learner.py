@@ -6,7 +6,7 @@ and the measurements do not need each other, so they compile and run side by sid
 
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from jax import Array
 from threadpoolctl import ThreadpoolController
 
 from surefoot.maths import trees
+from surefoot.maths.statistics import Moments
 from surefoot.parts.batch import Tick
 from surefoot.parts.critic import Critic, CriticFit, CriticState
 from surefoot.parts.estimators import Estimate, Estimator, Transitions
@@ -51,6 +52,16 @@ class Position(NamedTuple):
     planned: float
 
 
+class _Assessment(NamedTuple):
+    estimate: Estimate
+    steps: Transitions
+    """What the critic is to be fitted on, replayed batches included."""
+    normaliser: Moments | None
+    tick: Tick
+    fit_key: Array
+    next_key: Array
+
+
 @dataclass(frozen=True)
 class Learner:
     estimator: Estimator
@@ -74,26 +85,24 @@ class Learner:
         measure: bool,
         helpers: Executor,
     ) -> tuple[LearnerState, dict[str, float]]:
-        seen, observed, steps, estimate, tick, fit_tick, key = _assess(
-            self.estimator, state, trajectory._replace(info={}), position
-        )
+        found = _assess(self.estimator, state, trajectory._replace(info={}), position)
+        actor, estimate, tick = state.policy.actor, found.estimate, found.tick
         gauge, readings = state.gauge, {}
-        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, steps, fit_tick)
+        fit_tick = tick._replace(key=found.fit_key)
+        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, found.steps, fit_tick)
         if measure:
-            reading = helpers.submit(_read, self.gauge, gauge, seen.actor, estimate, tick)
+            reading = helpers.submit(_read, self.gauge, gauge, actor, estimate, tick)
             if self.update.reads_constants:
                 tick = tick._replace(constants=_constants(reading.result()[0]))
         with _blas().limit(limits=1):
-            actor, update, step, info = _improve(
-                self.update, state.update, seen.actor, estimate, tick
-            )
+            actor, update, step, info = _improve(self.update, state.update, actor, estimate, tick)
             info = jax.block_until_ready(info)
         if measure:
             gauge, readings = reading.result()
 
-        policy = Policy(actor, observed.normaliser, seen.observation_space, seen.action_space)
-        replay = None if state.replay is None else steps
-        state = LearnerState(policy, fitting.result(), replay, update, gauge, step, key)
+        policy = replace(state.policy, actor=actor, normaliser=found.normaliser)
+        replay = None if state.replay is None else found.steps
+        state = LearnerState(policy, fitting.result(), replay, update, gauge, step, found.next_key)
         return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
 
 
@@ -105,7 +114,7 @@ def _blas() -> ThreadpoolController:
 
 
 def _compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
-    """Compiled for each value of its first argument, and in float32 whatever the user's env is."""
+    """Compiled for each value of its static arguments, in float32 whatever the env uses."""
     program = jax.jit(function, static_argnums=static)
 
     def call(*arguments: Any) -> Any:
@@ -141,7 +150,7 @@ def _init(
 @_compiled
 def _assess(
     estimator: Estimator, state: LearnerState, trajectory: Trajectory, position: Position
-) -> tuple[Policy, Policy, Transitions, Estimate, Tick, Tick, Array]:
+) -> _Assessment:
     observed = state.policy.observe(trajectory.obs, trajectory.valid)
     # Learning must see the policy that acted, so the normaliser waits until afterwards. The first
     # policy ignores its observations, which lets the first batch warm the normaliser at no cost.
@@ -153,7 +162,7 @@ def _assess(
     estimate = estimator.estimate(state.critic, steps)
     if state.replay is not None:
         steps = state.replay.followed_by(steps)
-    return seen, observed, steps, estimate, tick, tick._replace(key=fit_key), key
+    return _Assessment(estimate, steps, observed.normaliser, tick, fit_key, key)
 
 
 @_compiled

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from surefoot.parts.collectors import Collector, collector_for
+from surefoot.parts.collectors import Collector, Rollouts, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
 from surefoot.parts.exploration import scouts_push
 from surefoot.parts.policy import Policy
+from surefoot.parts.spaces import Box
 from surefoot.parts.trajectory import Trajectory, require_usable
 from surefoot.settings import Settings
 from surefoot.training.choices import Choices
@@ -42,9 +43,16 @@ class Training:
         self.learner = RECIPES[settings.algo](choices)
         self.mdp = choices.mdp()
         self._source, self._budget = source, choices.budget()
-        self._rollouts = choices.rollouts(self.learner.estimator.whole_episodes)
-        hidden = choices.hidden()
+        whole_episodes = self.learner.estimator.whole_episodes
+        hidden, length = choices.hidden(), choices.rollout_steps(whole_episodes)
         self.settings = choices.resolved()
+        self._rollouts = Rollouts(
+            choices.num_envs(),
+            length,
+            one_episode=whole_episodes,
+            log_info=settings.log_info,
+            pushed=self.settings.exploration == "paced" and isinstance(facts.action_space, Box),
+        )
 
         rng = generator(settings.seed, Stream.WEIGHTS)
         policy = Policy.create(facts.observation_space, facts.action_space, hidden, rng)

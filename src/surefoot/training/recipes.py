@@ -26,17 +26,14 @@ from surefoot.training.learner import Learner
 
 
 def auto(choices: Choices) -> Learner:
-    direction, rule = Kronecker(choices.facts.action_space), _step_rule(choices, "fixed")
-    return Learner(
-        _advantages(choices), SingleStep(direction, rule, _exploration(choices, "paced"))
-    )
+    direction = Kronecker(choices.facts.action_space)
+    update = SingleStep(direction, _step_rule(choices, "fixed"), _exploration(choices, "paced"))
+    return Learner(_advantages(choices), update)
 
 
 def ppo(choices: Choices) -> Learner:
-    estimator, learning_rate = (
-        _advantages(choices, replayed=0, epochs=10),
-        choices.take("learning_rate"),
-    )
+    estimator = _advantages(choices, replayed=0, epochs=10, gae_lambda=0.95)
+    learning_rate = choices.take("learning_rate")
     update = ClippedEpochs(
         estimator.critic_fit.epochs,
         estimator.critic_fit.minibatches,
@@ -78,11 +75,14 @@ RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
 }
 
 
-def _advantages(choices: Choices, *, replayed: int = 3, epochs: int = 4) -> GeneralisedAdvantage:
+def _advantages(
+    choices: Choices, *, replayed: int = 3, epochs: int = 4, gae_lambda: float = 0.85
+) -> GeneralisedAdvantage:
+    """Replay makes the critic good enough to be trusted with a lower λ."""
     epochs = choices.take("epochs", epochs)
     minibatches = choices.minibatches(whole_episodes=False, batches=1 + replayed)
     critic_fit = CriticFit(choices.critic_hidden(), epochs, minibatches, replayed)
-    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", 0.85), critic_fit)
+    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", gae_lambda), critic_fit)
 
 
 def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:

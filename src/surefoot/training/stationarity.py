@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from surefoot import theory
+from surefoot.errors import MDPError
 from surefoot.parts.envs.finite import NEGLIGIBLE_DISCOUNT
 from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
@@ -45,7 +46,7 @@ def stationarity_of(rows: list[Row], settings: Settings, mdp: MDP | None) -> Sta
     exact = {
         "beta": max(column("exact_beta"), default=None),
         "sigma2": max(column("exact_grad_variance"), default=None),
-        "gap": max(mdp.optimal_objective() - rows[0]["exact_objective"], 0) if mdp else None,
+        "gap": _exact_gap(mdp, rows[0]) if mdp and column("exact_beta") else None,
     }
     measured = {
         "beta": rows[-1]["smoothness"],
@@ -79,6 +80,13 @@ def stationarity_of(rows: list[Row], settings: Settings, mdp: MDP | None) -> Sta
         gap=gap,
         updates=len(rows),
     )
+
+
+def _exact_gap(mdp: MDP, first: Row) -> float | None:
+    try:
+        return max(mdp.optimal_objective() - first["exact_objective"], 0)
+    except MDPError:  # the optimum is infinite
+        return None
 
 
 def _constant(given: float | None, exact: float | None, measured: float | None) -> float | None:

@@ -9,13 +9,15 @@ from typing import Any
 import gymnasium as gym
 
 from surefoot.env_names import build, factory_named
-from surefoot.errors import EnvError, SettingError
+from surefoot.errors import EnvError, SettingError, SpaceError
 from surefoot.parts.envs.finite import FiniteEnv
 from surefoot.parts.envs.gymnax_adapter import GymnaxEnv, make_gymnax
 from surefoot.parts.envs.kinds import DeviceSource, EnvFacts, HostSource, JaxEnv, Source
 from surefoot.parts.spaces import action_space_from, observation_space_from
 from surefoot.tabular.mdp import MDP
 from surefoot.tabular.readers import SUFFIXES
+
+_LARGEST_SPACE = 2**20
 
 
 def open_env(env: Any, kwargs: Mapping[str, Any] | None = None) -> Source:
@@ -70,11 +72,11 @@ def _facts(env: Any, time_limit: int | None) -> EnvFacts:
     for name in ("observation_space", "action_space"):
         if getattr(env, name, None) is None:
             raise EnvError(f"{type(env).__name__} does not set its {name}.")
-    return EnvFacts(
-        observation_space_from(env.observation_space),
-        action_space_from(env.action_space),
-        None if time_limit is None else int(time_limit),
-    )
+    spaces = observation_space_from(env.observation_space), action_space_from(env.action_space)
+    for space in spaces:
+        if not 0 < space.size <= _LARGEST_SPACE:
+            raise SpaceError(f"{space} must have from 1 to {_LARGEST_SPACE:,} elements or choices.")
+    return EnvFacts(*spaces, None if time_limit is None else int(time_limit))
 
 
 def _time_limit(env: gym.Env[Any, Any]) -> int | None:

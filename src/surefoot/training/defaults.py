@@ -1,0 +1,33 @@
+"""Defaults that follow from the budget. None depends on which env it is."""
+
+import math
+
+STEPS = 200_000
+HIDDEN = (64, 64)
+LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
+
+_FEWEST_ROLLOUT_STEPS = 16
+_MINIBATCH = 256
+
+
+def gamma(steps: int) -> float:
+    """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
+    return 1 - 1 / min(max(steps // 500 - 100, 100), 1000)
+
+
+def num_envs(steps: int) -> int:
+    """More copies make a batch more varied, but each must live through enough episodes."""
+    return 8 if steps < STEPS else 16
+
+
+def rollout_steps(steps: int, copies: int) -> int:
+    """A budget is shared between more updates and better ones, so the batch grows as its root."""
+    batch = int(min(max(2 * math.sqrt(steps), 256), 8192))
+    wanted, each = max(batch // copies, _FEWEST_ROLLOUT_STEPS), math.ceil(steps / copies)
+    # A little less than wanted, so that whole rollouts leave little of the budget over.
+    return each // math.ceil(each / wanted)
+
+
+def minibatches(rows: int, batches: int) -> int:
+    """For an epoch over `rows` steps, which come from `batches` rollouts."""
+    return min(max(round(rows / _MINIBATCH), 4 * batches), 32, rows)
