@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from surefoot.maths.distributions import Categorical, Gaussian
+from surefoot.maths.distributions import Categorical, Gaussian, correlated_noise
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.maths.statistics import Moments
 
@@ -42,6 +42,19 @@ def test_gaussian_matches_scipy():
     assert ours.entropy() == pytest.approx(theirs.entropy().sum(), rel=1e-5)
     kl_to_standard = (-np.log(std) + (std**2 + mean**2 - 1) / 2).sum()
     assert ours.kl(Gaussian(np.zeros(2), np.zeros(2))) == pytest.approx(kl_to_standard, rel=1e-5)
+
+
+def test_correlated_noise_has_the_likelihood_of_its_joint_normal():
+    covariance = 0.6 ** np.abs(np.subtract.outer(range(4), range(4)))
+    noise = correlated_noise(jax.random.normal(jax.random.key(0), (4, 20_000)), 0.6)
+    np.testing.assert_allclose(np.cov(noise), covariance, atol=0.03)
+
+    mean, action = ROWS[:4].T
+    ours = Gaussian(mean[:, None], np.full((4, 1), np.log(2)))
+    summed = ours.log_prob_in_turn(action[:, None], jnp.array([0, 0.6, 0.6, 0.6])).sum()
+    assert summed == pytest.approx(
+        stats.multivariate_normal(mean, 4 * covariance).logpdf(action), rel=1e-5
+    )
 
 
 def test_categorical_matches_scipy_and_samples_its_probabilities():

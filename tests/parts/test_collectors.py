@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from surefoot.parts.collectors import Rollouts, collector_for
+from surefoot.parts.collectors.contract import Roaming
 from surefoot.parts.envs.sources import open_env
 from surefoot.parts.policy import Policy
 from tests.envs import Counting, Echo, JaxCounting, JaxEcho
@@ -73,9 +74,11 @@ def test_a_push_reaches_only_the_scouts_envs_and_never_the_learner(kind):
     def pushed_by(push):
         source = open_env({Counting: Echo, JaxCounting: JaxEcho}[kind])
         spaces = source.facts.observation_space, source.facts.action_space
-        collector = collector_for(source, Rollouts(2, 32, pushed=True))
+        collector = collector_for(source, Rollouts(2, 32, roams=True))
         collector.reset(np.arange(2, dtype=np.uint32), np.zeros(2, np.int32))
-        rows = collector.collect(Policy.create(*spaces, (), np.random.default_rng(0)), 32, push)
+        rows = collector.collect(
+            Policy.create(*spaces, (), np.random.default_rng(0)), 32, Roaming(0.5, push)
+        )
         return np.asarray(rows.action[..., 0]), np.asarray(rows.reward - rows.action[..., 0])
 
     (calm_samples, nothing), (samples, pushes) = pushed_by(0.0), pushed_by(3.0)

@@ -1,5 +1,7 @@
 import json
+from contextlib import closing
 from functools import partial
+from itertools import islice
 
 import gymnasium as gym
 import jax
@@ -9,7 +11,10 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot
+from surefoot.parts.envs.sources import open_env
+from surefoot.parts.trajectory import Trajectory
 from surefoot.training.episodes import EpisodeTracker
+from surefoot.training.loop import Training
 from tests.envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "eval_episodes": 0}
@@ -44,11 +49,19 @@ def test_at_most_one_step_per_env_over_the_budget(steps, algo):
     assert steps <= run.steps == run.metrics[-1]["step"] < steps + 8
 
 
+def test_the_horizon_shortens_once_an_episode_has_terminated():
+    settings = surefoot.Settings(steps=1_000_000, **SMALL)
+    training = Training(open_env(partial(Counting, terminate_at=40)), settings)
+    with closing(training.run()) as updates:
+        gammas = [progress.row["gamma"] for progress in islice(updates, 4)]
+    assert gammas == pytest.approx([0.999, 0.999, 1 - 1 / 300, 1 - 1 / 300])
+
+
 def test_counters_pass_two_to_the_31():
     tracker = EpisodeTracker(1)
     tracker.steps = 2**31 - 1
     yes, no = np.ones((3, 1), bool), np.zeros((3, 1), bool)
-    rows = surefoot.parts.trajectory.Trajectory(0, 0, yes, 0, yes, no, no, yes, {})
+    rows = Trajectory(0, 0, yes, 0, yes, no, no, yes, {})
     assert [episode.step for episode in tracker.add(rows)] == [2**31, 2**31 + 1, 2**31 + 2]
 
 

@@ -60,6 +60,16 @@ class Gaussian(eqx.Module):
         noise = (action - self.mean) * jnp.exp(-self.log_std)
         return -(noise**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
 
+    def log_prob_in_turn(self, action: Array, correlation: Array) -> Array:
+        """Each row's log density given the row before, where noise follows `correlated_noise`.
+
+        Time is the first axis, and `correlation` is zero on any row that starts afresh.
+        """
+        noise, kept = (action - self.mean) * jnp.exp(-self.log_std), correlation[..., None]
+        share = jnp.sqrt(1 - kept**2)
+        fresh = (noise - kept * jnp.roll(noise, 1, axis=0)) / share
+        return -(fresh**2 / 2 + self.log_std + jnp.log(share * math.sqrt(2 * math.pi))).sum(-1)
+
     def entropy(self) -> Array:
         return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
 
@@ -67,3 +77,12 @@ class Gaussian(eqx.Module):
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
         return ((jnp.expm1(2 * log_ratio) + shift**2) / 2 - log_ratio).sum(-1)
+
+
+def correlated_noise(white: Array, correlation: Array) -> Array:
+    """n_t = ρ n_{t−1} + √(1−ρ²) ε_t along the first axis. Each row is still standard normal."""
+
+    def follow(last: Array, fresh: Array) -> tuple[Array, Array]:
+        return correlation * last + jnp.sqrt(1 - correlation**2) * fresh, last
+
+    return jax.lax.scan(follow, white[0], jnp.roll(white, -1, axis=0))[1]

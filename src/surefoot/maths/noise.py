@@ -22,7 +22,9 @@ def signal_and_noise(gradients: Any) -> tuple[Array, Array]:
     return trees.dot(mean, mean) - variance / count, variance
 
 
-def curvature(weight: Array, first: Array, second: Array, ended: Array, decay: float) -> Array:
+def curvature(
+    weight: Array, first: Array, second: Array, ended: Array, decay: float | Array
+) -> Array:
     """vᵀ∇²J v = E Σ_t w_t (s_t² + h_t + 2 s_t Σ_{k<t} s_k), with time on the first axis.
 
     s and h are the `first` and `second` derivatives of log π(a_t) along v, and w are the

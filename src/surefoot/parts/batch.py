@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from surefoot.maths import trees
+from surefoot.maths.distributions import Gaussian
 from surefoot.maths.statistics import masked_mean, ratio
 from surefoot.parts.policy import Actor
 
@@ -43,6 +45,12 @@ class Batch(NamedTuple):
     """In the env's reward units, and zero on padding."""
     valid: Array
     ended: Array
+    correlation: Array | None = None
+    """Of each action's noise with that of the row before, where there is any."""
+
+    def by_copy(self) -> Self:
+        """One axis of rows, each copy's after the last one's, so that time stays in order."""
+        return trees.merge_leading_axes(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self))
 
     @property
     def unit(self) -> Array:
@@ -53,7 +61,10 @@ class Batch(NamedTuple):
         return self._replace(weight=ratio(self.weight, self.unit))
 
     def log_probs(self, actor: Actor) -> Array:
-        return actor(self.features).log_prob(self.action)
+        distribution = actor(self.features)
+        if self.correlation is not None and isinstance(distribution, Gaussian):
+            return distribution.log_prob_in_turn(self.action, self.correlation)
+        return distribution.log_prob(self.action)
 
     def mean(self, per_step: Array) -> Array:
         return masked_mean(per_step, self.valid)

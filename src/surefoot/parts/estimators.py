@@ -1,6 +1,6 @@
 """Estimators: from transitions to a weight for each action. They own the critic."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol, Self
 
 import jax
@@ -25,11 +25,20 @@ class Transitions(NamedTuple):
     terminated: Array
     ended: Array
     valid: Array
+    correlation: Array | None
 
     @classmethod
     def of(cls, rows: Trajectory, policy: Policy) -> Self:
         features = policy.features(rows.obs), policy.features(rows.next_obs)
-        return cls(*features, rows.action, rows.reward, rows.terminated, rows.ended, rows.valid)
+        return cls(
+            *features,
+            rows.action,
+            rows.reward,
+            rows.terminated,
+            rows.ended,
+            rows.valid,
+            rows.correlation,
+        )
 
     def followed_by(self, newer: Self) -> Self:
         """Earlier batches lie side by side like more env copies. The oldest makes room."""
@@ -38,7 +47,7 @@ class Transitions(NamedTuple):
 
     def weighted(self, weight: Array) -> Batch:
         weight = jnp.where(self.valid, weight, 0)
-        return Batch(self.features, self.action, weight, self.valid, self.ended)
+        return Batch(self.features, self.action, weight, self.valid, self.ended, self.correlation)
 
     def ceiling(self, longest: Array | float) -> Array:
         """The J of always earning the best reward here, for a discounted length up to `longest`."""
@@ -53,6 +62,10 @@ class Estimate(NamedTuple):
     ceiling: Array
     """A guess at the most that J could be."""
     explained_variance: Array
+    gamma: float | Array
+    start_decay: float | Array
+    """The weight of an action one step back in the episode, beside the present one's. It is 1
+    where weights carry γ^t. Without γ^t every step counts as a start, and it is γ."""
 
 
 class Estimator(Protocol):
@@ -64,12 +77,8 @@ class Estimator(Protocol):
         """Whether each env copy must bring exactly one episode."""
         ...
 
-    @property
-    def start_decay(self) -> float:
-        """The weight of an action one step back in the episode, beside the present one's.
-
-        It is 1 where weights carry γ^t. Without γ^t every step counts as a start, and it is γ.
-        """
+    def given(self, terminates: Array) -> Self:
+        """This estimator for an env that has, or has not, been seen to terminate."""
         ...
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate: ...
@@ -81,15 +90,19 @@ class Estimator(Protocol):
 class GeneralisedAdvantage:
     """GAE, on segments that may begin and end inside episodes."""
 
-    gamma: float
+    gamma: float | Array
     gae_lambda: float
     critic_fit: CriticFit
+    endless_gamma: float | None = None
+    """The discount until an episode has terminated. A far horizon is safe where nothing ends, as
+    the values' level cancels. Elsewhere it makes an ending outweigh every other difference."""
 
     whole_episodes = False
 
-    @property
-    def start_decay(self) -> float:
-        return self.gamma
+    def given(self, terminates: Array) -> Self:
+        if self.endless_gamma is None:
+            return self
+        return replace(self, gamma=jnp.where(terminates, self.gamma, self.endless_gamma))
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         assert critic is not None
@@ -106,8 +119,10 @@ class GeneralisedAdvantage:
         return Estimate(
             steps.weighted((advantage - masked_mean(advantage, valid)) * length / valid.sum()),
             objective=length * masked_mean(steps.reward, valid),
-            ceiling=steps.ceiling(1 / (1 - self.gamma) if self.gamma < 1 else length),
+            ceiling=steps.ceiling(jnp.maximum(ratio(1, 1 - self.gamma), length)),
             explained_variance=explained_variance(value, value + advantage, valid),
+            gamma=self.gamma,
+            start_decay=self.gamma,
         )
 
     def value_targets(self, critic: Critic, steps: Transitions) -> Array:
@@ -138,9 +153,8 @@ class MonteCarlo:
 
     whole_episodes = True
 
-    @property
-    def start_decay(self) -> float:
-        return 1 if self.discounted else self.gamma
+    def given(self, terminates: Array) -> Self:
+        return self
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         returns = self.value_targets(critic, steps)
@@ -157,6 +171,8 @@ class MonteCarlo:
             objective=returns[0].mean(),
             ceiling=steps.ceiling(discounts.sum()),
             explained_variance=explained_variance(baseline, returns, steps.valid),
+            gamma=self.gamma,
+            start_decay=1.0 if self.discounted else self.gamma,
         )
 
     def value_targets(self, critic: Critic | None, steps: Transitions) -> Array:

@@ -7,18 +7,28 @@ from jax import Array
 
 from surefoot.maths.distributions import Distribution, Gaussian
 from surefoot.parts.batch import Tick
+from surefoot.parts.collectors.contract import Roaming
 from surefoot.parts.policy import first_log_std
 from surefoot.parts.spaces import Box, Space
 
 _FIRST_BONUS = 0.02  # beside advantages of unit spread
 _LOG_STD_FALL = 4.0
+_FEW_ELEMENTS = 3
+_FIRST_CORRELATION = 0.5
+_CORRELATED_SHARE = 0.4  # of the budget
 _PUSH = 6.0  # in stds; a weaker one is cancelled by the policy before it gets anywhere
 _SCOUTING_SHARE = 0.1  # of the budget
 
 
-def scouts_push(spent: float) -> float:
-    """It stops early, since it makes the env differ from the real one."""
-    return _PUSH if spent < _SCOUTING_SHARE else 0.0
+def roaming(spent: float, size: int) -> Roaming:
+    """For actions of `size` elements, with the share `spent` of the budget gone.
+
+    Roaming decides early on which habit a policy settles into; later it would only cost precision.
+    It is a blind search, so with many elements it finds little and disturbs much.
+    """
+    fading = max(1 - (spent / _CORRELATED_SHARE) ** 2, 0.0)
+    correlation = _FIRST_CORRELATION * fading * min(_FEW_ELEMENTS / size, 1) ** 2
+    return Roaming(correlation, _PUSH if spent < _SCOUTING_SHARE and size < _FEW_ELEMENTS else 0.0)
 
 
 @dataclass(frozen=True)

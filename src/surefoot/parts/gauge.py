@@ -51,7 +51,6 @@ class GaugeState(NamedTuple):
 @dataclass(frozen=True)
 class Gauge:
     whole_episodes: bool
-    start_decay: float
 
     def init(self, actor: Actor) -> GaugeState:
         empty, zero = Pooled(jnp.float32(0), jnp.float32(0)), jnp.float32(0)
@@ -76,7 +75,7 @@ class Gauge:
         noise = variance / groups
 
         length = jnp.sqrt(trees.dot(tick.last_step, tick.last_step))
-        bend = self._curvature(actor, batch, trees.scale(ratio(1, length), tick.last_step))
+        bend = self._curvature(actor, estimate, trees.scale(ratio(1, length), tick.last_step))
         state = GaugeState(
             state.signal.add(signal, has_noise),
             state.noise.add(noise, has_noise),
@@ -110,7 +109,7 @@ class Gauge:
             even = [n for n in range(_FEWEST_GROUPS, _MOST_GROUPS + 1) if copies % n == 0]
             count = max(even, default=copies)
         groups = jax.tree.map(
-            lambda leaf: leaf.swapaxes(0, 1).reshape(count, -1, *leaf.shape[2:]), batch
+            lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch.by_copy()
         )
 
         def gradient(group: Batch) -> Actor:
@@ -118,11 +117,12 @@ class Gauge:
 
         return jax.vmap(gradient)(groups)
 
-    def _curvature(self, actor: Actor, batch: Batch, direction: Actor) -> Array:
+    def _curvature(self, actor: Actor, estimate: Estimate, direction: Actor) -> Array:
         """On data that did not produce the step: differencing its own gradients would give 1/η."""
+        batch = estimate.batch
 
         def slopes(at: Actor) -> Array:
             return jax.jvp(batch.log_probs, (at,), (direction,))[1]
 
         first, second = jax.jvp(slopes, (actor,), (direction,))
-        return curvature(batch.weight, first, second, batch.ended, self.start_decay)
+        return curvature(batch.weight, first, second, batch.ended, estimate.start_decay)

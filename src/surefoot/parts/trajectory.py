@@ -26,6 +26,8 @@ class Trajectory(NamedTuple):
     """False on padding, which holds no transition. A copy's valid rows come first."""
     info: dict[str, Any]
     """The logged keys of `info`, NaN on steps that lack them."""
+    correlation: Any = None
+    """Of each action's noise with that of the row before. None for white noise."""
 
     @property
     def ended(self) -> Any:

@@ -47,7 +47,16 @@ class Choices:
 
     def gamma(self) -> float:
         mdp = self.facts.mdp
-        return self.take("gamma", mdp.gamma if mdp else defaults.gamma(self._steps()))
+        return self.take(
+            "gamma", mdp.gamma if mdp else defaults.gamma(self._steps(), terminates=True)
+        )
+
+    def gammas(self) -> tuple[float, float | None]:
+        """For an env that terminates, and for one that does not if that makes a difference."""
+        near, far = (defaults.gamma(self._steps(), terminates=each) for each in (True, False))
+        if self.is_given("gamma") or self.facts.mdp or near == far:
+            return self.gamma(), None
+        return near, far
 
     def mdp(self) -> MDP | None:
         """The exact model of what is being optimised, if there is one."""

@@ -10,9 +10,9 @@ _FEWEST_ROLLOUT_STEPS = 16
 _MINIBATCH = 256
 
 
-def gamma(steps: int) -> float:
+def gamma(steps: int, *, terminates: bool) -> float:
     """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
-    return 1 - 1 / min(max(steps // 500 - 100, 100), 1000)
+    return 1 - 1 / min(max(steps // 500 - 100, 100), 300 if terminates else 1000)
 
 
 def num_envs(steps: int) -> int:

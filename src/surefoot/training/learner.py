@@ -37,6 +37,8 @@ class LearnerState(NamedTuple):
     update: Any
     gauge: GaugeState
     last_step: Actor
+    terminates: Array
+    """Whether any episode has."""
     key: Array
 
     @property
@@ -57,6 +59,7 @@ class _Assessment(NamedTuple):
     steps: Transitions
     """What the critic is to be fitted on, replayed batches included."""
     normaliser: Moments | None
+    terminates: Array
     tick: Tick
     fit_key: Array
     next_key: Array
@@ -69,7 +72,7 @@ class Learner:
 
     @property
     def gauge(self) -> Gauge:
-        return Gauge(self.estimator.whole_episodes, self.estimator.start_decay)
+        return Gauge(self.estimator.whole_episodes)
 
     def init(self, policy: Policy, blank: Trajectory, rng: np.random.Generator) -> LearnerState:
         """`blank` is a trajectory of the size to come, with no valid row."""
@@ -88,8 +91,7 @@ class Learner:
         found = _assess(self.estimator, state, trajectory._replace(info={}), position)
         actor, estimate, tick = state.policy.actor, found.estimate, found.tick
         gauge, readings = state.gauge, {}
-        fit_tick = tick._replace(key=found.fit_key)
-        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, found.steps, fit_tick)
+        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, found)
         if measure:
             reading = helpers.submit(_read, self.gauge, gauge, actor, estimate, tick)
             if self.update.reads_constants:
@@ -102,7 +104,9 @@ class Learner:
 
         policy = replace(state.policy, actor=actor, normaliser=found.normaliser)
         replay = None if state.replay is None else found.steps
-        state = LearnerState(policy, fitting.result(), replay, update, gauge, step, found.next_key)
+        state = LearnerState(
+            policy, fitting.result(), replay, update, gauge, step, found.terminates, found.next_key
+        )
         return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
 
 
@@ -143,6 +147,7 @@ def _init(
         learner.update.init(actor),
         learner.gauge.init(actor),
         trees.scale(0, actor),
+        jnp.bool(False),
         jax.random.key(seed),
     )
 
@@ -159,19 +164,19 @@ def _assess(
     number, remaining, planned = map(jnp.asarray, position)
     tick = Tick(number, remaining, planned, update_key, state.last_step)
     steps = Transitions.of(trajectory, seen)
-    estimate = estimator.estimate(state.critic, steps)
+    terminates = state.terminates | steps.terminated.any()
+    estimate = estimator.given(terminates).estimate(state.critic, steps)
     if state.replay is not None:
         steps = state.replay.followed_by(steps)
-    return _Assessment(estimate, steps, observed.normaliser, tick, fit_key, key)
+    return _Assessment(estimate, steps, observed.normaliser, terminates, tick, fit_key, key)
 
 
 @_compiled
-def _fit(
-    estimator: Estimator, state: CriticState | None, steps: Transitions, tick: Tick
-) -> CriticState | None:
+def _fit(estimator: Estimator, state: CriticState | None, found: _Assessment) -> CriticState | None:
     if estimator.critic_fit is None or state is None:
         return None
-    targets_for = partial(estimator.value_targets, steps=steps)
+    steps, tick = found.steps, found.tick._replace(key=found.fit_key)
+    targets_for = partial(estimator.given(found.terminates).value_targets, steps=steps)
     return estimator.critic_fit.fit(state, steps.features, steps.valid, targets_for, tick)
 
 
@@ -187,6 +192,7 @@ def _improve(
     unmoved = (actor, state, trees.scale(0, actor))
     moved, state, step = trees.select(finite, (moved, next_state, step), unmoved)
     info |= {
+        "gamma": jnp.asarray(estimate.gamma),
         "objective": estimate.objective,
         "explained_variance": estimate.explained_variance,
         "kl": batch.kl(actor, moved),

@@ -10,7 +10,7 @@ import numpy as np
 from surefoot.parts.collectors import Collector, Rollouts, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
-from surefoot.parts.exploration import scouts_push
+from surefoot.parts.exploration import roaming
 from surefoot.parts.policy import Policy
 from surefoot.parts.spaces import Box
 from surefoot.parts.trajectory import Trajectory, require_usable
@@ -51,7 +51,7 @@ class Training:
             length,
             one_episode=whole_episodes,
             log_info=settings.log_info,
-            pushed=self.settings.exploration == "paced" and isinstance(facts.action_space, Box),
+            roams=self.settings.exploration == "paced" and isinstance(facts.action_space, Box),
         )
 
         rng = generator(settings.seed, Stream.WEIGHTS)
@@ -117,7 +117,7 @@ class Training:
 
     def _collect(self, collector: Collector, steps: int) -> tuple[Trajectory, list[Episode]]:
         policy = self.state.policy
-        trajectory = collector.collect(policy, steps, scouts_push(self._done))
+        trajectory = collector.collect(policy, steps, roaming(self._done, policy.action_space.size))
         require_usable(trajectory, policy.observation_space, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(trajectory) if not each.abandoned]
         self.metrics.add_episodes(episodes)

@@ -82,7 +82,8 @@ def _advantages(
     epochs = choices.take("epochs", epochs)
     minibatches = choices.minibatches(whole_episodes=False, batches=1 + replayed)
     critic_fit = CriticFit(choices.critic_hidden(), epochs, minibatches, replayed)
-    return GeneralisedAdvantage(choices.gamma(), choices.take("gae_lambda", gae_lambda), critic_fit)
+    (gamma, endless_gamma), gae_lambda = choices.gammas(), choices.take("gae_lambda", gae_lambda)
+    return GeneralisedAdvantage(gamma, gae_lambda, critic_fit, endless_gamma)
 
 
 def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:

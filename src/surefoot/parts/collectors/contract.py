@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from surefoot.errors import EnvError
+from surefoot.maths.distributions import correlated_noise
 from surefoot.parts.envs.kinds import EnvFacts
 from surefoot.parts.policy import Policy
 from surefoot.parts.spaces import Discrete, Space
@@ -32,9 +33,20 @@ class Rollouts:
     """Each copy plays one episode, then rests until the next `reset`."""
     greedy: bool = False
     log_info: tuple[str, ...] = ()
-    pushed: bool = False
-    """Some copies are scouts, whose actions get a random push that is held for several steps.
-    White noise cancels itself, and may never reach a distant reward."""
+    roams: bool = False
+    """Whether `collect` heeds its `Roaming`. Only continuous actions can."""
+
+
+class Roaming(NamedTuple):
+    """White noise cancels itself from step to step, and so explores only nearby."""
+
+    correlation: Any = 0.0
+    """Of the noise from one step to the next, within a rollout."""
+    push: Any = 0.0
+    """Some copies are scouts, whose actions get a random push of this many stds, held a while."""
+
+
+STAYING = Roaming()
 
 
 class Collector(Protocol):
@@ -45,11 +57,8 @@ class Collector(Protocol):
         """
         ...
 
-    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
-        """Go on for up to `steps` steps in each copy. Rows beyond them are padding.
-
-        `push` is the size of the scouts' pushes, in the policy's stds.
-        """
+    def collect(self, policy: Policy, steps: int, roaming: Roaming = STAYING) -> Trajectory:
+        """Go on for up to `steps` steps in each copy. Rows beyond them are padding."""
         ...
 
     def close(self) -> None: ...
@@ -57,31 +66,38 @@ class Collector(Protocol):
 
 @partial(jax.jit, static_argnums=(0, 1))
 def action_noise(
-    space: Space, rollouts: Rollouts, seeds: Array, count: Array, push: Array
+    space: Space, rollouts: Rollouts, seeds: Array, count: Array, roaming: Roaming
 ) -> tuple[Array, ...]:
     """The noise of rollout number `count`, then any pushes, each [time, env copy, action size]."""
     length = rollouts.length
     if rollouts.greedy:
         return (jnp.zeros((length, rollouts.num_envs, space.size), jnp.float32),)
-    held = math.ceil(length / _PUSH_STEPS) if rollouts.pushed else 0
+    held = math.ceil(length / _PUSH_STEPS) if rollouts.roams else 0
 
     def for_copy(seed: Array) -> Array:
         return space.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
 
     drawn = jax.vmap(for_copy, out_axes=1)(seeds)
-    if not rollouts.pushed:
+    if not rollouts.roams:
         return (drawn,)
+    noise = correlated_noise(drawn[:length], jnp.float32(roaming.correlation))
     scouts = np.arange(rollouts.num_envs)[None, :, None] % _COPIES_PER_SCOUT == 0
     pushes = drawn[length + np.arange(length) // _PUSH_STEPS]
-    return drawn[:length], jnp.where(scouts, jnp.float32(push) * pushes, 0)
+    return noise, jnp.where(scouts, jnp.float32(roaming.push) * pushes, 0)
 
 
-def padding(facts: EnvFacts, rollouts: Rollouts, xp: ModuleType) -> Trajectory:
+def padding(
+    facts: EnvFacts, rollouts: Rollouts, xp: ModuleType, roaming: Roaming = STAYING
+) -> Trajectory:
     """A trajectory with no valid row yet, in NumPy's or JAX's arrays."""
     rows = (rollouts.length, rollouts.num_envs)
     seen, acted = facts.observation_space, facts.action_space
     filler = seen.start if isinstance(seen, Discrete) else 0
     sample_shape = () if isinstance(acted, Discrete) else (acted.size,)
+    correlation = None
+    if rollouts.roams:
+        follows = xp.broadcast_to(xp.arange(rollouts.length)[:, None] > 0, rows)
+        correlation = (roaming.correlation * follows).astype(np.float32)
     return Trajectory(
         obs=xp.full(rows + seen.shape, filler, seen.stored_dtype),
         action=xp.zeros(rows + sample_shape, acted.stored_dtype),
@@ -92,6 +108,7 @@ def padding(facts: EnvFacts, rollouts: Rollouts, xp: ModuleType) -> Trajectory:
         abandoned=xp.zeros(rows, bool),
         valid=xp.zeros(rows, bool),
         info={key: xp.full(rows, np.nan, float) for key in rollouts.log_info},
+        correlation=correlation,
     )
 
 

@@ -13,6 +13,8 @@ from surefoot.errors import EnvError, SettingError, suggestion
 from surefoot.maths import trees
 from surefoot.parts.collectors.contract import (
     NO_LIMIT,
+    STAYING,
+    Roaming,
     Rollouts,
     action_noise,
     padding,
@@ -43,9 +45,9 @@ class DeviceCollector:
         self._seeds, self._count = seeds, 0
         self._episodes, self._keys = self._compiled_start(seeds, limits)
 
-    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
+    def collect(self, policy: Policy, steps: int, roaming: Roaming = STAYING) -> Trajectory:
         self._episodes, self._keys, rows = self._compiled_rollout(
-            policy, self._episodes, self._keys, self._seeds, self._count, steps, push
+            policy, self._episodes, self._keys, self._seeds, self._count, steps, roaming
         )
         self._count += 1
         return rows
@@ -70,10 +72,10 @@ class DeviceCollector:
         seeds: Array,
         count: Array,
         steps: Array,
-        push: Array,
+        roaming: Roaming,
     ) -> tuple[Episode, Array, Trajectory]:
         # Random numbers cost far less in bulk than inside the loop.
-        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count, push)
+        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count, roaming)
         shape = (self._rollouts.length + 1, 2)
         drawn = jax.vmap(lambda key: jax.random.split(key, shape), out_axes=2)(keys)
 
@@ -92,10 +94,11 @@ class DeviceCollector:
                     lambda: jax.vmap(self._restart_if_ended)(reset_keys, episodes),
                     lambda: episodes,
                 )
+            row = row._replace(correlation=trees.take(rows.correlation, time))
             rows = jax.tree.map(lambda held, new: held.at[time].set(new), rows, row)
             return time + 1, episodes, rows
 
-        start = (jnp.int32(0), episodes, padding(self._facts, self._rollouts, jnp))
+        start = (jnp.int32(0), episodes, padding(self._facts, self._rollouts, jnp, roaming))
         _, episodes, rows = jax.lax.while_loop(unfinished, advance, start)
         return episodes, drawn[-1, 0], rows
 

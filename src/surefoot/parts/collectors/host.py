@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from surefoot.errors import EnvError
 from surefoot.parts.collectors.contract import (
     NO_LIMIT,
+    STAYING,
+    Roaming,
     Rollouts,
     action_noise,
     padding,
@@ -45,12 +47,12 @@ class HostCollector:
         for copy, seed in enumerate(seeds.tolist()):
             self._start_episode(copy, seed)
 
-    def collect(self, policy: Policy, steps: int, push: float = 0.0) -> Trajectory:
+    def collect(self, policy: Policy, steps: int, roaming: Roaming = STAYING) -> Trajectory:
         space = self._facts.action_space
-        drawn = action_noise(space, self._rollouts, self._seeds, self._count, push)
+        drawn = action_noise(space, self._rollouts, self._seeds, self._count, roaming)
         noise = list(zip(*map(np.asarray, drawn), strict=True))
         self._count += 1
-        decide, rows = policy.decider(), padding(self._facts, self._rollouts, np)
+        decide, rows = policy.decider(), padding(self._facts, self._rollouts, np, roaming)
         for time in range(steps):
             if not self._playing:
                 break

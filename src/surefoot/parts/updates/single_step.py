@@ -45,7 +45,7 @@ class SingleStep:
     def apply(
         self, state: SingleStepState, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, SingleStepState, dict[str, Array]]:
-        rows = trees.merge_leading_axes(batch)
+        rows = batch.by_copy()
         gradient = jax.grad(self.surrogate)(actor, rows.unitless(), tick)
         direction, memory = self.direction.propose(state.direction, actor, gradient, rows, tick)
         ray = Ray(actor, direction, rows, self.exploration.least_log_std(tick))
@@ -55,6 +55,5 @@ class SingleStep:
 
     def surrogate(self, actor: Actor, rows: Batch, tick: Tick) -> Array:
         """A mean over steps whose gradient is the policy gradient, plus exploration's bonus."""
-        distribution = actor(rows.features)
-        per_step = rows.weight * distribution.log_prob(rows.action)
-        return rows.mean(per_step + self.exploration.bonus(distribution, tick))
+        bonus = self.exploration.bonus(actor(rows.features), tick)
+        return rows.mean(rows.weight * rows.log_probs(actor) + bonus)

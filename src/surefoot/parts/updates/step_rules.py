@@ -63,7 +63,7 @@ class MeasuredKL:
 
     first: float
     least: float = 0.001
-    most: float = 0.15
+    most: float = 0.2
     gain: float = 0.1
 
     def init(self) -> Array:
