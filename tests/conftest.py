@@ -1,4 +1,6 @@
+import atexit
 import os
+import tempfile
 
 import jax
 import pytest
@@ -7,6 +9,14 @@ from hypothesis import settings
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Two test processes may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# Most of the suite's time is compiling, so its processes share what they compile.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _CACHE = tempfile.TemporaryDirectory()
+    atexit.register(_CACHE.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

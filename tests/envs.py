@@ -102,14 +102,12 @@ class Identity(gym.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.age = 0
         return self._draw(), {}
 
     def step(self, action):
-        self.age += 1
         miss = np.abs(action - self.obs).sum()
         reward = float(miss == 0) if isinstance(self.action_space, Discrete) else 1 - float(miss)
-        return self._draw(), reward, self.age == 10, False, {}
+        return self._draw(), reward, False, False, {}
 
     def _draw(self):
         space = self.observation_space
@@ -118,6 +116,10 @@ class Identity(gym.Env):
         else:
             self.obs = self.np_random.uniform(space.low, space.high).astype(space.dtype)
         return self.obs
+
+
+def identity(space):
+    return gym.wrappers.TimeLimit(Identity(space), 10)
 
 
 class JaxIdentity:

@@ -12,11 +12,11 @@ from gymnasium.spaces import Box, Discrete
 
 import surefoot
 from surefoot.settings import Algorithm
-from tests.envs import Identity, JaxConstant, JaxIdentity, constant_with_limit
+from tests.envs import JaxConstant, JaxIdentity, constant_with_limit, identity
 
 
 @pytest.mark.parametrize("algo", get_args(Algorithm))
-@pytest.mark.parametrize("kind", [Identity, JaxIdentity])
+@pytest.mark.parametrize("kind", [identity, JaxIdentity])
 @pytest.mark.parametrize("space", [Discrete(3, start=-1), Box(2, 4, (1,))], ids=str)
 def test_identity_is_learned(algo, kind, space):
     run = surefoot.train(partial(kind, space), algo=algo, steps=16_000, gamma=0.5)
@@ -43,10 +43,10 @@ def test_scouts_find_a_distant_reward():
 
 def test_units_do_not_change_the_result():
     def rescaled():
-        env = gym.wrappers.TransformReward(Identity(Box(2, 4, (1,))), lambda reward: reward * 1024)
+        env = gym.wrappers.TransformReward(identity(Box(2, 4, (1,))), lambda reward: reward * 1024)
         return gym.wrappers.TransformObservation(env, lambda obs: obs / 2**20, Box(0, 1, (1,)))
 
-    plain = surefoot.train(partial(Identity, Box(2, 4, (1,))), steps=16_000, gamma=0.5)
+    plain = surefoot.train(partial(identity, Box(2, 4, (1,))), steps=16_000, gamma=0.5)
     scaled = surefoot.train(rescaled, steps=16_000, gamma=0.5)
     assert scaled.evaluation.mean / 1024 == pytest.approx(plain.evaluation.mean, rel=1e-3)
 
@@ -66,7 +66,16 @@ class Regulator:
 
 
 def test_the_scalar_regulator_finds_the_golden_gain():
-    run = surefoot.train(Regulator(), steps=300_000, hidden=(), gamma=0.99, eval_episodes=1000)
+    run = surefoot.train(
+        Regulator(),
+        algo="reinforce",
+        baseline="leave-one-out",
+        updates=300,
+        num_envs=64,
+        hidden=(),
+        gamma=1,
+        eval_episodes=1000,
+    )
     gain = (run.policy.act([-1.0]) - run.policy.act([1.0])).item() / 2
     assert gain == pytest.approx(0.618034, abs=0.03)
     assert -run.evaluation.mean == pytest.approx((1 + gain**2) / (2 * gain - gain**2), rel=0.02)

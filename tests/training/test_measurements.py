@@ -2,13 +2,14 @@
 
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import surefoot
 from surefoot import theory
 from surefoot.tabular import random_mdp, short_corridor
-from tests.envs import Constant, Counting
+from tests.envs import Counting
 
 MDP = random_mdp(5, 2, gamma=0.7)
 reinforce = partial(surefoot.train, algo="reinforce", eval_episodes=0)
@@ -37,8 +38,10 @@ def test_signal_and_noise_with_a_learned_baseline(num_envs, updates):
 
 
 def test_measurements_are_in_the_envs_reward_units():
-    def row(reward):
-        env = partial(Constant, reward=reward)
+    def row(scale):
+        def env():
+            return gym.wrappers.TransformReward(Counting(), lambda paid: scale * paid)
+
         return surefoot.train(env, steps=32, num_envs=2, eval_episodes=0).metrics[0]
 
     assert row(1000.0)["grad_variance"] == pytest.approx(1e6 * row(1.0)["grad_variance"], rel=1e-3)

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+_LEAST_LOGIT_CURVATURE = 0.05
+
 
 class Distribution(Protocol):
     def sample(self, noise: Array) -> Array: ...
@@ -23,6 +25,10 @@ class Distribution(Protocol):
 
     def kl(self, other: Self) -> Array:
         """KL(self ‖ other)."""
+        ...
+
+    def distance(self, other: Self) -> Array:
+        """What a KL budget limits: the KL, unless that is blind to a large change."""
         ...
 
 
@@ -44,6 +50,11 @@ class Categorical(eqx.Module):
     def kl(self, other: Self) -> Array:
         log_probs = jax.nn.log_softmax(self.logits)
         return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other.logits))).sum(-1)
+
+    def distance(self, other: Self) -> Array:
+        # A saturated softmax hides its logits from the KL, until noise has carried one too far.
+        drift = (other.logits - self.logits).var(-1)
+        return jnp.maximum(self.kl(other), _LEAST_LOGIT_CURVATURE * drift)
 
 
 class Gaussian(eqx.Module):
@@ -77,6 +88,9 @@ class Gaussian(eqx.Module):
         log_ratio = self.log_std - other.log_std
         shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
         return ((jnp.expm1(2 * log_ratio) + shift**2) / 2 - log_ratio).sum(-1)
+
+    def distance(self, other: Self) -> Array:
+        return self.kl(other)
 
 
 def correlated_noise(white: Array, correlation: Array) -> Array:

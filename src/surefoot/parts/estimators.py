@@ -33,7 +33,7 @@ class Transitions(NamedTuple):
         return cls(
             *features,
             rows.action,
-            rows.reward,
+            rows.reward.astype(jnp.float32),
             rows.terminated,
             rows.ended,
             rows.valid,

@@ -35,7 +35,7 @@ class Ray(NamedTuple):
         return Actor(moved.network, moved.log_std + lift)
 
     def size_for(self, kl: ArrayLike) -> Array:
-        """The size whose exact KL is `kl`, or zero if no step changes the policy."""
+        """The size whose exact mean distance is `kl`, or zero if no step changes the policy."""
         before = self.start(self.batch.features)
         unit = ratio(1, jnp.sqrt(trees.dot(self.direction, self.direction)))
 
@@ -45,7 +45,7 @@ class Ray(NamedTuple):
 
         def rescale(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             tries, size, _ = carry
-            reached = self.batch.mean(before.kl(self.at(size)(self.batch.features)))
+            reached = self.batch.mean(before.distance(self.at(size)(self.batch.features)))
             # KL is about quadratic in the size. Where it is steeper, corrections must shrink.
             power = 0.5 / jnp.maximum(1, tries - 2)
             factor = jnp.nan_to_num((kl / jnp.maximum(reached, 0)) ** power).clip(0.1, 10)
