@@ -1,5 +1,6 @@
 """Tasks whose best policy or value is known."""
 
+import itertools
 from functools import partial
 from typing import get_args
 
@@ -34,6 +35,17 @@ def test_a_time_limit_is_not_an_ending(env):
 @pytest.mark.parametrize("algo", ["auto", "ppo"])
 def test_cartpole_is_solved(algo):
     assert surefoot.train("CartPole-v1", algo=algo, steps="50k").evaluation.mean >= 475
+
+
+def test_steps_shrink_once_nothing_is_at_stake():
+    def env():
+        steps = itertools.count()
+        plain = identity(Box(2, 4, (1,)))
+        return gym.wrappers.TransformReward(plain, lambda paid: paid * (next(steps) < 320))
+
+    run = surefoot.train(env, steps=16_000, gamma=0.5, step_rule="kl", eval_episodes=0)
+    budgets = [row["kl_budget"] for row in run.metrics]
+    assert budgets[25] < 0.1 * budgets[5]
 
 
 def test_scouts_find_a_distant_reward():

@@ -32,6 +32,8 @@ class Tick(NamedTuple):
     key: Array
     last_step: Actor
     """The change that the previous update made."""
+    stakes: Array | float = 1.0
+    """One, or less where this batch's advantages are tiny beside those of earlier batches."""
     constants: Constants | None = None
     """As measured so far, for updates that ask for them."""
 

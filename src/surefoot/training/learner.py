@@ -27,6 +27,10 @@ from surefoot.parts.policy import Actor, Policy
 from surefoot.parts.trajectory import Trajectory
 from surefoot.parts.updates import Update
 
+_LOW_STAKES = 0.1  # advantages below this share of their peak shorten the step
+_LEAST_STAKES = 1e-3
+_PEAK_FORGETTING = 5.0  # in logs over a whole run, so that early disasters do not stall the rest
+
 
 class LearnerState(NamedTuple):
     """Everything that learning carries from one update to the next."""
@@ -39,6 +43,7 @@ class LearnerState(NamedTuple):
     last_step: Actor
     terminates: Array
     """Whether any episode has."""
+    peak_advantage: Array
     key: Array
 
     @property
@@ -60,6 +65,7 @@ class _Assessment(NamedTuple):
     """What the critic is to be fitted on, replayed batches included."""
     normaliser: Moments | None
     terminates: Array
+    peak_advantage: Array
     tick: Tick
     fit_key: Array
     next_key: Array
@@ -105,7 +111,15 @@ class Learner:
         policy = replace(state.policy, actor=actor, normaliser=found.normaliser)
         replay = None if state.replay is None else found.steps
         state = LearnerState(
-            policy, fitting.result(), replay, update, gauge, step, found.terminates, found.next_key
+            policy,
+            fitting.result(),
+            replay,
+            update,
+            gauge,
+            step,
+            found.terminates,
+            found.peak_advantage,
+            found.next_key,
         )
         return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
 
@@ -148,6 +162,7 @@ def _init(
         learner.gauge.init(actor),
         trees.scale(0, actor),
         jnp.bool(False),
+        jnp.float32(0),
         jax.random.key(seed),
     )
 
@@ -162,13 +177,16 @@ def _assess(
     seen = trees.select(position.number == 0, observed, state.policy)
     key, update_key, fit_key = jax.random.split(state.key, 3)
     number, remaining, planned = map(jnp.asarray, position)
-    tick = Tick(number, remaining, planned, update_key, state.last_step)
     steps = Transitions.of(trajectory, seen)
     terminates = state.terminates | steps.terminated.any()
     estimate = estimator.given(terminates).estimate(state.critic, steps)
+    size = estimate.batch.unit * steps.valid.sum()
+    peak = jnp.maximum(size, state.peak_advantage * jnp.exp(-_PEAK_FORGETTING / planned))
+    stakes = jnp.where(peak > 0, size / (_LOW_STAKES * peak), 1).clip(_LEAST_STAKES, 1)
+    tick = Tick(number, remaining, planned, update_key, state.last_step, stakes)
     if state.replay is not None:
         steps = state.replay.followed_by(steps)
-    return _Assessment(estimate, steps, observed.normaliser, terminates, tick, fit_key, key)
+    return _Assessment(estimate, steps, observed.normaliser, terminates, peak, tick, fit_key, key)
 
 
 @_compiled

@@ -46,12 +46,14 @@ def ppo(choices: Choices) -> Learner:
 
 
 def trpo(choices: Choices) -> Learner:
-    update = SingleStep(ConjugateGradient(), LineSearch(_step_rule(choices)), _exploration(choices))
+    rule = LineSearch(_step_rule(choices))
+    update = SingleStep(ConjugateGradient(), rule, _exploration(choices, "paced"))
     return Learner(_advantages(choices), update)
 
 
 def npg(choices: Choices) -> Learner:
-    update = SingleStep(ConjugateGradient(), _step_rule(choices, "fixed"), _exploration(choices))
+    rule = _step_rule(choices, "fixed")
+    update = SingleStep(ConjugateGradient(), rule, _exploration(choices, "paced"))
     return Learner(_advantages(choices), update)
 
 

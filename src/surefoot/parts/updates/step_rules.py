@@ -25,8 +25,12 @@ class StepRule(Protocol):
 
 
 def decayed(budget: ArrayLike, tick: Tick) -> Array:
-    """A budget that falls linearly over the run, so that the last iterates average out noise."""
-    return jnp.maximum(tick.remaining, _LAST_BUDGET_SHARE) * budget
+    """A budget that falls linearly over the run, so that the last iterates average out noise.
+
+    It also falls with the stakes. Once a task is solved, advantages are the critic's own noise,
+    and full steps along them would walk the policy away.
+    """
+    return jnp.maximum(tick.remaining, _LAST_BUDGET_SHARE) * tick.stakes * budget
 
 
 @dataclass(frozen=True)
