@@ -20,6 +20,7 @@ MDPS = {
 # The longest step of each sweep is about as long as the MDP can learn with.
 LONGEST_STEPS = {"FrozenLake-v1": 10.0, "random": 1.0, "corridor": 0.01}
 UPDATES = 1000
+EPISODES = 64
 
 
 def reinforce(name: str, **settings: Any) -> surefoot.Run:
@@ -30,20 +31,23 @@ def mean_of(run: surefoot.Run, metric: str) -> float:
     return fmean(row[metric] for row in run.metrics if row[metric] is not None)
 
 
-def measured_over_exact(job: tuple[str, float]) -> str:
-    name, step = job
-    run = reinforce(name, updates=400, learning_rate=step, num_envs=64, baseline="leave-one-out")
-    plain = reinforce(name, updates=400, learning_rate=step, num_envs=64, baseline="none")
+def measured_over_exact(job: tuple[str, float, int]) -> str:
+    name, step, episodes = job
+    train = partial(reinforce, name, updates=400, learning_rate=step, num_envs=episodes)
+    if episodes > EPISODES:
+        # Padding to the full limit would be slow, and almost every episode is shorter than this.
+        train = partial(train, rollout_steps=250)
+    last, plain = train(baseline="leave-one-out").metrics[-1], train(baseline="none")
     variance = mean_of(plain, "grad_variance") / mean_of(plain, "exact_grad_variance")
-    smoothness = run.metrics[-1]["smoothness"] / run.metrics[-1]["exact_smoothness"]
+    smoothness = last["smoothness"] / last["exact_smoothness"]
     return f"| {name} | {step:g} | {variance:.2f} | {smoothness:.2f} |"
 
 
-def measurements() -> None:
+def measurements(names: tuple[str, ...], episodes: int) -> None:
     """Measured over exact σ² and smoothness, while the step is swept a hundredfold."""
     print("| MDP | Step | σ² | Smoothness |\n|---|--:|--:|--:|")
-    jobs = [(name, LONGEST_STEPS[name] / by) for name, by in product(MDPS, (100, 10, 1))]
-    print(*sorted(on_every_core(measured_over_exact, jobs)), sep="\n")
+    jobs = [(name, LONGEST_STEPS[name] / by, episodes) for name, by in product(names, (100, 10, 1))]
+    print(*sorted(on_every_core(measured_over_exact, jobs)), sep="\n", flush=True)
 
 
 def along_the_iterates(name: str, constants: dict[str, float], seed: int) -> dict[str, float]:
@@ -81,10 +85,13 @@ def bound(name: str, seeds: int) -> None:
 
 
 def main(
-    seeds: int = 100, sweep: bool = True, bounds: tuple[str, ...] = ("FrozenLake-v1", "random")
+    sweeps: tuple[str, ...] = tuple(MDPS),
+    episodes: int = EPISODES,
+    bounds: tuple[str, ...] = ("FrozenLake-v1", "random"),
+    seeds: int = 100,
 ) -> None:
-    if sweep:
-        measurements()
+    if sweeps:
+        measurements(sweeps, episodes)
     for name in bounds:
         bound(name, seeds)
 

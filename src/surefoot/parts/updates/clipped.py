@@ -19,7 +19,7 @@ _ADAM = optax.chain(optax.clip_by_global_norm(0.5), optax.scale_by_adam(eps=1e-5
 _FIRST_RATE = 1e-3
 _RATE_LIMITS = (1e-7, 3e-3)
 _LARGEST_RATE_CHANGE = 1.5
-_KL_BUDGET = 0.05
+_KL_BUDGET = 0.02
 _OVERSHOOT = 2.0
 
 
