@@ -21,6 +21,7 @@ MDPS = {
 LONGEST_STEPS = {"FrozenLake-v1": 10.0, "random": 1.0, "corridor": 0.01}
 UPDATES = 1000
 EPISODES = 64
+PILOTS, MARGIN = 3, 1.25
 
 
 def reinforce(name: str, **settings: Any) -> surefoot.Run:
@@ -62,17 +63,21 @@ def along_the_iterates(name: str, constants: dict[str, float], seed: int) -> dic
 def bound(name: str, seeds: int) -> None:
     """The step depends on the largest β and σ² along the iterates, and the iterates on the step.
 
-    So the constants are raised, with a margin, until no iterate of any seed exceeds them.
+    Short pilots move the constants halfway to that fixed point, and the full run adds a margin.
     """
     mdp = MDPS[name]()
     uniform = np.zeros(mdp.logits_shape)
     constants = {"beta": mdp.smoothness(uniform), "sigma2": mdp.gradient_variance(uniform)}
-    for count in (2, 6, 6, seeds, seeds, seeds):
+
+    def attempt(count: int) -> tuple[list[dict[str, float]], dict[str, float]]:
         found = list(on_every_core(partial(along_the_iterates, name, constants), range(count)))
-        largest = {key: max(each[key] for each in found) for key in constants}
-        if count == seeds and all(each["certificate"] for each in found):
-            break
-        constants = {key: 1.25 * largest[key] for key in constants}
+        return found, {key: max(each[key] for each in found) for key in constants}
+
+    for _ in range(PILOTS):
+        largest = attempt(4)[1]
+        constants = {key: (constants[key] * largest[key]) ** 0.5 for key in constants}
+    constants = {key: MARGIN * value for key, value in constants.items()}
+    found, largest = attempt(seeds)
     step, gap = found[0]["step"], found[0]["gap"]
     tightest = surefoot.theory.stationarity_bound(step=step, gap=gap, updates=UPDATES, **largest)
     print(
