@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ import numpy as np
 from benchmarks.tasks import disguised
 
 PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
-PEERS_PYTHON = Path(".venv-peers/bin/python")
+PEERS_PYTHON = Path(".venv-peers/sb3/bin/python")
 CURVE_POINTS = 25
 EVALUATION_EPISODES = 20
 
@@ -75,9 +76,8 @@ def _peer(trial: Trial) -> dict[str, Any]:
     script = Path(__file__).parent / "peers" / "stable_baselines.py"
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "result.json")
-        subprocess.run(
-            [PEERS_PYTHON, script, *map(str, trial), out], check=True, stdout=subprocess.DEVNULL
-        )
+        command = [PEERS_PYTHON, script, *map(str, (*trial, time.time())), out]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return json.loads(out.read_text())
 
 
