@@ -6,6 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from surefoot import Policy
+from surefoot.parts.spaces.actions import Actions
+from surefoot.parts.spaces.conversion import action_space_from, observation_space_from
+from surefoot.parts.spaces.observations import Observations
+
 UNBOUNDED = Box(-np.inf, np.inf, (2,))
 
 
@@ -78,7 +83,7 @@ class Constant(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), repr(action)
-        assert np.isfinite(action).all()
+        assert all(np.isfinite(part).all() for part in jax.tree.leaves(action))
         return self.obs, self.reward, False, False, {}
 
 
@@ -157,6 +162,17 @@ class Faulty(gym.Wrapper):
 
 def constant_with_limit():
     return gym.wrappers.TimeLimit(Constant(), 5)
+
+
+def new_policy(observation_space, action_space, hidden=(), **options):
+    seen = Observations(observation_space_from(observation_space))
+    acted = Actions(action_space_from(action_space))
+    return Policy.create(seen, acted, hidden, np.random.default_rng(0), **options)
+
+
+def jittered(tree, seed=0):
+    rng = np.random.default_rng(seed)
+    return jax.tree.map(lambda leaf: leaf + 0.3 * np.float32(rng.normal(size=leaf.shape)), tree)
 
 
 def same_weights(left, right):

@@ -17,7 +17,7 @@ def test_steps_in_every_spelling(steps):
     ("settings", "message"),
     [
         ({"gama": 0.9}, "Did you mean 'gamma'"),
-        ({"algo": "PPO"}, "Did you mean 'ppo'"),
+        ({"algo": "pppo"}, "Did you mean 'ppo'"),
         ({"gamma": 1.5}, "gamma must be .* at most 1"),
         ({"gamma": float("nan")}, "gamma must be"),
         ({"learning_rate": 0}, "above 0"),

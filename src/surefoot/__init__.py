@@ -16,9 +16,11 @@ from surefoot.settings import Settings
 
 if TYPE_CHECKING:
     from surefoot import tabular, theory
+    from surefoot.files.onnx_export import export
     from surefoot.parts.envs.kinds import JaxEnv
     from surefoot.parts.policy import Policy
-    from surefoot.runs import Run, load, train
+    from surefoot.runs.api import load, resume, train
+    from surefoot.runs.result import Run
     from surefoot.training.evaluation import Evaluation, evaluate
 
 __all__ = [
@@ -35,7 +37,9 @@ __all__ = [
     "SpaceError",
     "SurefootError",
     "evaluate",
+    "export",
     "load",
+    "resume",
     "tabular",
     "theory",
     "train",
@@ -46,10 +50,12 @@ _LAZY = {
     "Evaluation": "training.evaluation",
     "JaxEnv": "parts.envs.kinds",
     "Policy": "parts.policy",
-    "Run": "runs",
+    "Run": "runs.result",
     "evaluate": "training.evaluation",
-    "load": "runs",
-    "train": "runs",
+    "export": "files.onnx_export",
+    "load": "runs.api",
+    "resume": "runs.api",
+    "train": "runs.api",
 }
 
 

@@ -1,6 +1,7 @@
 """Checks on values from users. Each takes (name, value) and returns the value in its plain form."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
@@ -60,19 +61,22 @@ def real(low: float, high: float = math.inf, *, exclusive: bool = False) -> Chec
 
 def one_of(choices: tuple[str, ...]) -> Check:
     def check(name: str, value: Any) -> str:
-        if value not in choices:
-            raise SettingError(
-                f"{name} must be one of {', '.join(choices)}, but got {value!r}."
-                + suggestion(str(value), choices)
-            )
-        return value
+        if isinstance(value, str) and value.strip().lower() in choices:
+            return value.strip().lower()
+        raise SettingError(
+            f"{name} must be one of {', '.join(choices)}, but got {value!r}."
+            + suggestion(str(value), choices)
+        )
 
     return check
 
 
-def tuple_of(item: Check, most: int) -> Check:
+def tuple_of(item: Check, most: int, *, lone: bool = False) -> Check:
+    """With `lone`, a single item may come without a list."""
+
     def check(name: str, value: Any) -> tuple[Any, ...]:
-        items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else None
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        items = tuple(value) if is_list else (value,) if lone else None
         if items is None or len(items) > most:
             raise SettingError(f"{name} must be a list of up to {most} items, but got {value!r}.")
         return tuple(item(f"Each item of {name}", each) for each in items)
@@ -87,8 +91,19 @@ def text(name: str, value: Any) -> str:
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:
-    given = tuple_of(text, most=100)(name, [value] if isinstance(value, str) else value)
-    return tuple(dict.fromkeys(given))
+    return tuple(dict.fromkeys(tuple_of(text, most=100, lone=True)(name, value)))
+
+
+def code(name: str, value: Any) -> Any:
+    if not (isinstance(value, str) or callable(value)):
+        raise SettingError(f"{name} must be callable, or the name of such code, but got {value!r}.")
+    return value
+
+
+def path(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise SettingError(f"{name} must be a path, but got {value!r}.")
+    return str(value)
 
 
 def keywords(name: str, value: Any) -> dict[str, Any]:

@@ -1,7 +1,8 @@
-"""From an env's name to the function that builds it."""
+"""From the name of an env, or of other code of the user's, to the thing itself."""
 
 import importlib
 import importlib.util
+import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,6 +15,8 @@ from surefoot.errors import EnvError, SettingError, suggestion
 
 # Gymnasium's subpackages that need a simulator. Our extras have the same names.
 _EXTRAS = ("mujoco", "box2d")
+_ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
+_ATARI_FRAMES = 4
 
 
 def factory_named(name: str) -> Callable[..., Any]:
@@ -22,10 +25,31 @@ def factory_named(name: str) -> Callable[..., Any]:
         raise EnvError(f"Name the function that builds the env, as in {name}:make_env.")
     where, _, what = name.rpartition(":")
     if where.endswith(".py"):
-        return _factory_in_file(Path(where), what)
-    if where:
-        _import_module(where)
-    return partial(_make_gymnasium, what)
+        return object_named(name)
+    if where and callable(found := getattr(_import_module(where), what, None)):
+        return partial(_make_gymnasium, what) if what in gym.registry else found
+    return partial(_make_atari if _ATARI_ID.fullmatch(what) else _make_gymnasium, what)
+
+
+def object_named(name: str) -> Callable[..., Any]:
+    """The function or class `file.py:name` or `module:name`."""
+    where, _, what = name.rpartition(":")
+    if not where:
+        raise SettingError(f"Expected file.py:name or module:name, but got {name!r}.")
+    module = _import_file(Path(where)) if where.endswith(".py") else _import_module(where)
+    if not callable(found := getattr(module, what, None)):
+        callables = [each for each, value in vars(module).items() if callable(value)]
+        raise EnvError(f"{where} has no function {what!r}.{suggestion(what, callables)}")
+    return found
+
+
+def extra_module(module: str, purpose: str, requirements: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise EnvError(
+            f"{purpose} need a package that is missing. Install it with: pip install {requirements}"
+        ) from error
 
 
 def build(factory: Callable[..., Any], kwargs: Mapping[str, Any]) -> Any:
@@ -62,18 +86,33 @@ def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env[Any, Any]:
         raise EnvError(f"Unknown env {env_id!r}.{hint}") from error
 
 
-def _import_module(module: str) -> None:
+def _make_atari(env_id: str, **kwargs: Any) -> gym.Env[Any, Any]:
+    """With the usual preprocessing, except that rewards and lives are left as the game has them."""
+    for module in ("ale_py", "cv2"):
+        extra_module(module, "Atari games", "ale-py opencv-python-headless")
+    if kwargs.get("obs_type") == "ram":
+        return _make_gymnasium(env_id, **kwargs)
+    skip = kwargs.pop("frameskip", _ATARI_FRAMES)
+    env = _make_gymnasium(env_id, **{"obs_type": "grayscale", **kwargs, "frameskip": 1})
+    game: Any = env.unwrapped
+    longest = game.ale.getInt("max_num_frames_per_episode") // skip
+    env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
+    env = gym.wrappers.FrameStackObservation(env, _ATARI_FRAMES)
+    return gym.wrappers.TimeLimit(env, longest) if longest else env
+
+
+def _import_module(module: str) -> Any:
     # An installed command, unlike `python`, does not look in the working directory.
     _make_importable(Path.cwd())
     try:
-        importlib.import_module(module)
+        return importlib.import_module(module)
     except ModuleNotFoundError as error:
         if not f"{module}.".startswith(f"{error.name}."):
             raise
         raise EnvError(f"There is no module {module!r}. Install it, or check its name.") from error
 
 
-def _factory_in_file(path: Path, attribute: str) -> Callable[..., Any]:
+def _import_file(path: Path) -> Any:
     if not path.is_file():
         raise EnvError(f"There is no file {path}.")
     _make_importable(path.resolve().parent)
@@ -83,11 +122,7 @@ def _factory_in_file(path: Path, attribute: str) -> Callable[..., Any]:
     # Dataclasses in the file look their module up by name.
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    factory = getattr(module, attribute, None)
-    if not callable(factory):
-        callables = [name for name, value in vars(module).items() if callable(value)]
-        raise EnvError(f"{path} has no function {attribute!r}.{suggestion(attribute, callables)}")
-    return factory
+    return module
 
 
 def _make_importable(folder: Path) -> None:

@@ -24,6 +24,14 @@ class NonFiniteError(EnvError):
     """An env returned NaN or infinity."""
 
 
+class WorkerError(EnvError):
+    """A process that steps the env died."""
+
+
+class WorkerStartError(WorkerError):
+    """The env cannot be sent to another process, or built there."""
+
+
 class MDPError(SurefootError, ValueError):
     """A finite MDP is malformed, or a question about it has no answer."""
 

@@ -3,6 +3,7 @@
 Nothing here imports JAX, so that `--help` answers at once.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, TypeVar, get_args
@@ -17,9 +18,15 @@ Baseline = Literal["none", "leave-one-out", "learned"]
 Weighting = Literal["discounted", "undiscounted"]
 
 EVALUATION_EPISODES = 20
+# What `resume` may be given: how long to go on, and the code that a run's files cannot supply.
+RESUMABLE = (
+    *("steps", "updates", "minutes", "target_return", "workers", "eval_episodes"),
+    *("env_kwargs", "wrappers", "eval_env", "actor", "critic", "callback"),
+)
 
 _SEED = checks.whole(0, 2**32 - 1)
 _POSITIVE = checks.real(0, exclusive=True)
+_WORKERS = checks.whole(0, 1024)
 _WIDTHS = checks.tuple_of(checks.whole(1, 4096), most=16)
 
 
@@ -37,11 +44,23 @@ class Settings:
     """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
     updates: int | None = _setting(checks.whole(1, 10**9))
     """A budget in updates, instead of one in steps."""
+    minutes: float | None = _setting(_POSITIVE)
+    """A budget in time. With another budget too, the first to run out ends the run."""
+    target_return: float | None = _setting(checks.real(-math.inf))
+    """Stop once the training return reaches this."""
     seed: int = _setting(_SEED, 0)
     """The same seed gives the same weights."""
+    start_from: str | None = _setting(checks.path)
+    """The folder of a run whose policy is to be fine-tuned."""
+    callback: str | None = _setting(checks.code)
+    """Called with each row of metrics; returning True stops the run. Give file.py:function."""
+    tensorboard: bool = _setting(checks.flag, False)
+    """Write TensorBoard logs in the run's folder too."""
 
     env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
     """Keyword arguments for the env, as name=value pairs or one JSON object."""
+    wrappers: tuple[str, ...] = _setting(checks.tuple_of(checks.code, most=32, lone=True), ())
+    """Wrappers for each env, innermost first: 'FrameStackObservation(4)', or file.py:Name."""
     eval_env: str | None = _setting(checks.anything)
     """Evaluate on this env instead of the training one."""
     eval_episodes: int = _setting(checks.whole(0, 10**6), EVALUATION_EPISODES)
@@ -51,10 +70,18 @@ class Settings:
 
     num_envs: int | None = _setting(checks.whole(1, 2**16))
     """Copies of the env that run side by side."""
+    workers: int | None = _setting(_WORKERS)
+    """Processes that step a Gymnasium env; 0 keeps it in this one. Results are the same."""
     rollout_steps: int | None = _setting(checks.whole(1, 10**6))
     """Steps in each copy between updates."""
     hidden: tuple[int, ...] | None = _setting(_WIDTHS)
     """Widths of the hidden layers of the actor and the critic."""
+    memory: bool = _setting(checks.flag, False)
+    """Give the policy an LSTM, for an env whose observation leaves something out."""
+    actor: str | None = _setting(checks.code)
+    """Your own Equinox network as the actor: file.py:function that builds it."""
+    critic: str | None = _setting(checks.code)
+    """Your own Equinox network as the critic."""
     gamma: float | None = _setting(checks.real(0, 1))
     """Discount."""
     gae_lambda: float | None = _setting(checks.real(0, 1))
@@ -102,6 +129,8 @@ class EvaluationSettings:
     """Stop an episode here. Left out, the env's time limit, or 10,000 if it has none."""
     log_info: tuple[str, ...] = _setting(checks.names, ())
     """Keys of the env's info whose last value in an episode is averaged."""
+    workers: int | None = _setting(_WORKERS)
+    """Processes that step a Gymnasium env; 0 keeps it in this one. Results are the same."""
 
 
 @dataclass(frozen=True, kw_only=True)

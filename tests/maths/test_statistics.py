@@ -50,7 +50,7 @@ def test_correlated_noise_has_the_likelihood_of_its_joint_normal():
     np.testing.assert_allclose(np.cov(noise), covariance, atol=0.03)
 
     mean, action = ROWS[:4].T
-    ours = Gaussian(mean[:, None], np.full((4, 1), np.log(2)))
+    ours = Gaussian(mean[:, None], np.log([2]))
     summed = ours.log_prob_in_turn(action[:, None], jnp.array([0, 0.6, 0.6, 0.6])).sum()
     assert summed == pytest.approx(
         stats.multivariate_normal(mean, 4 * covariance).logpdf(action), rel=1e-5
@@ -59,12 +59,12 @@ def test_correlated_noise_has_the_likelihood_of_its_joint_normal():
 
 def test_categorical_matches_scipy_and_samples_its_probabilities():
     p, q = np.array([[0.2, 0.5, 0.3], [0.6, 0.1, 0.3]])
-    ours = Categorical(np.log(p) + 7)
-    assert ours.log_prob(1) == pytest.approx(np.log(0.5), rel=1e-5)
+    ours = Categorical(np.log([p]) + 7)
+    assert ours.log_prob(np.array([1])) == pytest.approx(np.log(0.5), rel=1e-5)
     assert ours.entropy() == pytest.approx(stats.entropy(p), rel=1e-5)
-    assert ours.kl(Categorical(np.log(q))) == pytest.approx(stats.entropy(p, q), rel=1e-5)
+    assert ours.kl(Categorical(np.log([q]))) == pytest.approx(stats.entropy(p, q), rel=1e-5)
     drawn = jax.vmap(ours.sample)(jax.random.gumbel(jax.random.key(0), (20_000, 3)))
-    np.testing.assert_allclose(np.bincount(drawn) / 20_000, p, atol=0.015)
+    np.testing.assert_allclose(np.bincount(drawn[:, 0]) / 20_000, p, atol=0.015)
 
 
 @pytest.mark.parametrize(("rows", "minibatches"), [(64, 8), (10, 4), (5, 5), (7, 1)])

@@ -10,10 +10,11 @@ import pytest
 
 from surefoot.maths import trees
 from surefoot.maths.noise import curvature, signal_and_noise
-from surefoot.parts.collectors import Rollouts, collector_for
+from surefoot.parts.collectors import Rollouts, Staffing, collector_for
 from surefoot.parts.envs.sources import open_env
 from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo, Transitions
 from surefoot.parts.policy import Policy
+from surefoot.parts.spaces.observations import Features
 from surefoot.tabular import MDP, random_mdp, short_corridor
 
 EPISODES = 20_000
@@ -25,13 +26,13 @@ class Sample:
     def __init__(self, mdp, logits, length=None):
         self.mdp, self.logits = mdp, np.float32(logits)
         source = open_env(mdp)
-        spaces = source.facts.observation_space, source.facts.action_space
+        spaces = source.facts.observations, source.facts.actions
         blank = Policy.create(*spaces, (), np.random.default_rng(0))
         self.policy = eqx.tree_at(
             lambda it: it.actor.network.layers[0].weight, blank, jnp.array(self.logits)
         )
         length = length or source.facts.time_limit
-        collector = collector_for(source, Rollouts(EPISODES, length, one_episode=True))
+        collector = collector_for(source, Rollouts(EPISODES, length, one_episode=True), Staffing())
         collector.reset(np.arange(EPISODES, dtype=np.uint32), np.full(EPISODES, length, np.int32))
         self.steps = Transitions.of(collector.collect(self.policy, length), self.policy)
 
@@ -44,7 +45,9 @@ class Sample:
             summed = jax.grad(lambda actor: (batch.weight * batch.log_probs(actor)).sum())
             return summed(self.policy.actor).network.layers[0].weight
 
-        groups = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1, group), self.steps)
+        groups = jax.tree.map(
+            lambda leaf: leaf.reshape(len(leaf), -1, group, *leaf.shape[2:]), self.steps
+        )
         return np.asarray(jax.jit(jax.vmap(gradient, in_axes=1))(groups), np.float64)
 
 
@@ -56,6 +59,10 @@ def random_sample(seed):
         chances, rewards = rng.dirichlet(np.ones(4), (4, 3)), 1 + rng.normal(size=(4, 3, 4))
         mdp = MDP(chances, rewards, 0.7, [0.5, 0.5, 0, 0], terminal=[3], observation=[0, 1, 1, 0])
     return Sample(mdp, rng.normal(size=mdp.logits_shape))
+
+
+def as_critic(table):
+    return lambda features: jnp.array(table)[features.vector]
 
 
 def assert_mean(samples, expected):
@@ -71,7 +78,7 @@ def test_a_baseline_changes_the_variance_but_not_the_mean(seed):
     variances = []
     for critic, baseline in [
         (None, None),
-        (jnp.array(table).__getitem__, table[mdp.dynamics.observation]),
+        (as_critic(table), table[mdp.dynamics.observation]),
     ]:
         gradients = sample.gradients(critic)
         assert_mean(gradients, mdp.gradient(logits))
@@ -97,14 +104,27 @@ def test_a_mean_over_the_same_episodes_would_shrink_the_gradient():
 
 def test_gae_is_unbiased_with_the_true_values():
     sample = random_sample(0)
-    mdp, values = sample.mdp, jnp.array(sample.mdp.values(sample.logits))
+    mdp, critic = sample.mdp, as_critic(sample.mdp.values(sample.logits))
     estimator = GeneralisedAdvantage(mdp.gamma, 0.5, None)
-    targets = estimator.value_targets(values.__getitem__, sample.steps)[0]
+    targets = estimator.value_targets(critic, critic(sample.steps.features), sample.steps)[0]
     first = trees.take(sample.steps, 0)
     for state, action in np.ndindex(*mdp.logits_shape):
-        chosen = (first.features == state) & (first.action == action)
+        chosen = (first.features.vector == state) & (first.action[:, 0] == action)
         expected = mdp.action_values(sample.logits)[state, action]
         assert_mean(np.asarray(targets)[np.asarray(chosen)], expected)
+
+
+def test_successors_have_their_own_values_at_every_kind_of_cut():
+    rng = np.random.default_rng(0)
+    ended, valid = rng.random((2, 30, 3)) < [[[0.2]], [[0.9]]]
+    state, final = rng.integers(50, size=(2, 30, 3))
+    followed = ~ended & np.vstack([valid[1:], [False] * 3])
+    successor = np.where(followed, np.roll(state, -1, axis=0), final)
+    features = Features(jnp.array(state)), Features(jnp.array(successor))
+    steps = Transitions(*features, 0, 0, *jnp.array([ended & False, ended, valid]), None)
+    critic = as_critic(np.arange(50.0))
+    found = steps.next_values(critic, critic(steps.features))
+    np.testing.assert_array_equal(found[valid], successor[valid])
 
 
 def test_dropping_the_discount_can_reverse_the_gradient():
@@ -122,7 +142,7 @@ def test_the_corridors_sampled_variance_and_curvature():
     sample = Sample(short_corridor(), [[0, 0]], length=200)
     assert sample.gradients()[:, 0, 1].var() == pytest.approx(733, rel=0.15)
     batch = MonteCarlo(1, True, False, None).estimate(None, sample.steps).batch
-    first, second = batch.action - 0.5, jnp.full(batch.action.shape, -0.25)
+    first, second = batch.action[..., 0] - 0.5, jnp.full(batch.valid.shape, -0.25)
     each = jax.vmap(curvature, (1, 1, 1, 1, None))(batch.weight, first, second, batch.ended, 1)
     assert_mean(np.asarray(each) * EPISODES, -6)
     assert np.std(each) * EPISODES == pytest.approx(92, rel=0.4)

@@ -29,7 +29,8 @@ def make(): return gymnasium.make("CartPole-v1", max_episode_steps=Options().lim
         ("missing.py:make", "no file missing.py"),
         ("missing.py", "missing.py:make_env"),
         ("no_such_module:Env-v0", "no module 'no_such_module'"),
-        ("Blackjack-v1", "observation space is Tuple"),
+        ("envpool/CartPole-v9", "Did you mean 'CartPole-v1'"),
+        ("brax/hoper", "Did you mean 'hopper'"),
         (lambda: Constant(gym.spaces.Discrete(10**9)), "from 1 to 1,048,576"),
         (42, "got int"),
         (lambda: None, "got NoneType"),
@@ -47,6 +48,27 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         open_env("LunarLander-v3")
     with pytest.raises(surefoot.EnvError, match="pip install 'gymnax"):
         open_env("gymnax/CartPole-v1")
+
+
+def test_wrappers_apply_in_order_by_name_or_as_functions(tmp_path):
+    (tmp_path / "mine.py").write_text("from gymnasium.wrappers import FlattenObservation as Flat")
+    stack = "FrameStackObservation(stack_size=3)"
+    for flatten in (gym.wrappers.FlattenObservation, f"{tmp_path}/mine.py:Flat"):
+        source = open_env("CartPole-v1", wrappers=[stack, flatten])
+        assert source.facts.observations.space.shape == source.make().reset()[0].shape == (12,)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "message"),
+    [
+        ("FlatenObservation", "Did you mean 'FlattenObservation'"),
+        ("FrameStackObservation", "wrong arguments"),
+        ("TransformReward(print('run'))", "plain values"),
+    ],
+)
+def test_a_wrong_wrapper_is_explained(wrapper, message):
+    with pytest.raises(surefoot.SettingError, match=message):
+        open_env("CartPole-v1", wrappers=[wrapper])
 
 
 def test_a_factory_in_a_file(tmp_path):

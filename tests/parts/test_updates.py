@@ -3,6 +3,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Box, Discrete, MultiDiscrete, Tuple
 from jax.flatten_util import ravel_pytree
 
 from surefoot.maths import trees
@@ -10,42 +11,39 @@ from surefoot.maths.statistics import Moments
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.critic import Critic
 from surefoot.parts.exploration import Exploration
-from surefoot.parts.networks import Network
-from surefoot.parts.policy import Policy
-from surefoot.parts.spaces import Box, Discrete
+from surefoot.parts.spaces.observations import Features
 from surefoot.parts.updates.clipped import ClippedEpochs
 from surefoot.parts.updates.directions import ConjugateGradient
 from surefoot.parts.updates.kronecker import Kronecker
 from surefoot.parts.updates.ray import Ray
 from surefoot.parts.updates.single_step import SingleStep
 from surefoot.parts.updates.step_rules import FixedKL, LineSearch, MeasuredKL
+from tests.envs import jittered, new_policy
 
-TICK = Tick(jnp.int32(0), jnp.float32(1), jnp.float32(100), jax.random.key(0), last_step=None)
-CONTINUOUS = Box((2,), (-1, -1), (1, 1))
-FREE = Exploration(Discrete(3), entropy_coef=0, paced=False)
+TICK = Tick(
+    jnp.int32(0),
+    jnp.float32(1),
+    jnp.float32(1),
+    jnp.float32(100),
+    jax.random.key(0),
+    last_step=None,
+)
+OBSERVED, CONTINUOUS = Box(0, 1, (3,)), Box(-1, 1, (2,))
+MIXED = Tuple([MultiDiscrete([2, 3]), CONTINUOUS])
+FREE = Exploration(new_policy(OBSERVED, Discrete(3)).actions, entropy_coef=0, paced=False)
 SHAPE = (500, 8)
 
 
-def jittered(tree, rng):
-    return jax.tree.map(lambda leaf: leaf + 0.3 * np.float32(rng.normal(size=leaf.shape)), tree)
-
-
 def actor_and_batch(action_space, hidden=(8,)):
-    rng = np.random.default_rng(0)
-    actor = jittered(Policy.create(Box((3,)), action_space, hidden, rng).actor, rng)
-    features = jnp.asarray(rng.normal(size=(*SHAPE, 3)) * [1, 3, 0.5], jnp.float32)
-    action = actor(features).sample(action_space.draw_noise(jax.random.key(1), SHAPE))
-    weight = features[..., 0] * action.reshape(*SHAPE, -1)[..., 0]
+    actor = jittered(new_policy(OBSERVED, action_space, hidden).actor)
+    vector = jnp.asarray(np.random.default_rng(1).normal(size=(*SHAPE, 3)) * [1, 3, 0.5], "float32")
+    action = actor(Features(vector)).sample(actor.actions.draw_noise(jax.random.key(1), SHAPE))
     valid = jnp.ones(SHAPE, bool)
-    return actor, trees.merge_leading_axes(Batch(features, action, weight, valid, ~valid))
+    return actor, Batch(Features(vector), action, vector[..., 0] * action[..., 0], valid, ~valid)
 
 
 def gradient_of(actor, batch):
     return jax.grad(lambda at: batch.mean(batch.weight * batch.log_probs(at)))(actor)
-
-
-def unmerged(batch):
-    return trees.take(batch, None)
 
 
 def exact_natural_gradient(actor, batch, damping):
@@ -57,7 +55,7 @@ def exact_natural_gradient(actor, batch, damping):
 
 def test_kronecker_is_the_natural_gradient_of_a_linear_gaussian():
     actor, batch = actor_and_batch(CONTINUOUS, hidden=())
-    direction = Kronecker(CONTINUOUS, damping=0.03)
+    direction = Kronecker(damping=0.03)
     proposed, _ = jax.jit(direction.propose)(
         direction.init(actor), actor, gradient_of(actor, batch), batch, TICK
     )
@@ -65,7 +63,7 @@ def test_kronecker_is_the_natural_gradient_of_a_linear_gaussian():
     assert np.linalg.norm(ravel_pytree(proposed)[0] - expected) < 0.06 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3)], ids=str)
+@pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3), MIXED], ids=str)
 def test_a_kl_budget_is_met(space):
     actor, batch = actor_and_batch(space)
     ray = Ray(actor, gradient_of(actor, batch), batch)
@@ -104,7 +102,7 @@ def test_the_line_search_stays_in_budget_and_refuses_to_go_downhill():
 @pytest.mark.parametrize(
     "update",
     [
-        SingleStep(Kronecker(Discrete(3)), FixedKL(0.01), FREE),
+        SingleStep(Kronecker(), FixedKL(0.01), FREE),
         SingleStep(ConjugateGradient(), FixedKL(0.01), FREE),
         SingleStep(ConjugateGradient(), LineSearch(FixedKL(0.01)), FREE),
     ],
@@ -117,7 +115,7 @@ def test_zero_advantages_or_a_saturated_softmax_skip_the_step(update):
         (actor, batch._replace(weight=0 * batch.weight)),
         (saturated, batch._replace(action=0 * batch.action)),
     ]:
-        moved, _, info = jax.jit(update.apply)(update.init(start), start, unmerged(data), TICK)
+        moved, _, info = jax.jit(update.apply)(update.init(start), start, data, TICK)
         assert info["step_size"] == 0
         np.testing.assert_array_equal(ravel_pytree(moved)[0], ravel_pytree(start)[0])
 
@@ -126,12 +124,12 @@ def test_zero_advantages_or_a_saturated_softmax_skip_the_step(update):
     ("remaining", "paced", "falls"), [(1, True, False), (0.5, True, True), (1, False, True)]
 )
 def test_paced_exploration_keeps_the_noise_at_first(remaining, paced, falls):
-    actor = Policy.create(Box((3,)), CONTINUOUS, (), np.random.default_rng(0)).actor
+    actor = new_policy(OBSERVED, CONTINUOUS).actor
     batch = actor_and_batch(CONTINUOUS)[1]
-    action = actor(batch.features).sample(CONTINUOUS.draw_noise(TICK.key, batch.valid.shape))
+    action = actor(batch.features).sample(actor.actions.draw_noise(TICK.key, batch.valid.shape))
     cost = (action**2).sum(-1)
-    batch = unmerged(batch._replace(action=action, weight=cost.mean() - cost))
-    update = SingleStep(Kronecker(CONTINUOUS), FixedKL(0.05), Exploration(CONTINUOUS, 0, paced))
+    batch = batch._replace(action=action, weight=cost.mean() - cost)
+    update = SingleStep(Kronecker(), FixedKL(0.05), Exploration(actor.actions, 0, paced))
     tick = TICK._replace(remaining=jnp.float32(remaining))
     moved = jax.jit(update.apply)(update.init(actor), actor, batch, tick)[0]
     assert (moved.log_std.mean() < actor.log_std.mean() - 1e-4) == falls
@@ -148,8 +146,8 @@ def test_at_the_old_policy_ppo_has_the_ordinary_gradient():
 
 def test_new_units_leave_the_critic_the_same_function():
     rng = np.random.default_rng(0)
-    network = jittered(Network.create(Box((3,)), (8,), 1, rng), rng)
+    network = jittered(new_policy(OBSERVED, Box(0, 1, (1,)), (8,)).actor.network)
     critic = Critic(network, Moments(*jnp.array([10.0, 5, 4])))
-    features = jnp.asarray(rng.normal(size=(5, 3)), jnp.float32)
+    features = Features(jnp.asarray(rng.normal(size=(5, 3)), jnp.float32))
     rescaled = critic.rescaled(Moments(*jnp.array([10.0, -30, 900])), offset=2)
     np.testing.assert_allclose(rescaled(features), critic(features) + 2, atol=1e-3)

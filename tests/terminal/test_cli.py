@@ -3,11 +3,13 @@ import signal
 import subprocess
 import sys
 
+import imageio.v2 as imageio
 import pytest
 
 import surefoot
 from surefoot.terminal.cli import main
 from surefoot.terminal.flags import parse
+from tests.envs import same_weights
 
 COMMAND = [sys.executable, "-m", "surefoot"]
 NOISY_ENV = """
@@ -68,14 +70,49 @@ def test_a_terminal_gets_a_bar(capsys, monkeypatch):
     assert "━" in capsys.readouterr().out
 
 
-def test_an_interrupted_run_keeps_its_policy():
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_saves_every_row_and_says_how_to_go_on(number, capsys, tmp_path):
     arguments = [*COMMAND, "train", "CartPole-v1", "--steps", "100k", "--out", "run"]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
         next(line for line in process.stdout if "%" in line)
-        process.send_signal(signal.SIGINT)
-        assert "Interrupted" in process.stdout.read()
-    assert process.returncode == 130
-    assert surefoot.load("run").act([0, 0, 0, 0]) in (0, 1)
+        process.send_signal(number)
+        suggested = process.stdout.read().split("Go on with: surefoot")[1].split()
+    assert process.returncode == 128 + number
+    step = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])["step"]
+    main([*suggested, "--steps", str(step + 800), "--eval-episodes", "0"])
+    assert f"Resuming from step {step:,}" in capsys.readouterr().out
+
+
+def test_flags_override_a_config_file_and_a_runs_config_repeats_it(tmp_path):
+    (tmp_path / "a.toml").write_text('env = "CartPole-v1"\nsteps = "2k"\nseed = 5\nout = "first"')
+    main(["train", "--config", "a.toml", "--seed", "0"])
+    main(["train", "--config", "first/config.json", "--out", "again"])
+    expected = surefoot.train("CartPole-v1", steps=2000, seed=0).policy
+    assert same_weights(surefoot.load("first"), expected)
+    assert same_weights(surefoot.load("again"), expected)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "mp4"])
+def test_play_records_every_step(suffix, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    surefoot.train("CartPole-v1", steps=2000, out="run")
+    main(["play", "run", "--best", "--max-steps", "5", "--video", f"film.{suffix}"])
+    frames = imageio.mimread(f"film.{suffix}")
+    assert frames[0].shape[:2] == (400, 600)
+    # A GIF stores equal frames once.
+    assert len(frames) == 6 if suffix == "mp4" else len(frames) > 2
+
+
+def test_play_opens_a_window_for_a_factory_too(capsys, monkeypatch, tmp_path):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    (tmp_path / "mine.py").write_text(
+        "import gymnasium\nmake = lambda: gymnasium.make('CartPole-v1')"
+    )
+    surefoot.train("CartPole-v1", steps=2000, out="run")
+    shown = []
+    monkeypatch.setattr("pygame.display.flip", lambda: shown.append(1))
+    main(["play", "run", "--env", "mine.py:make", "--max-steps", "3"])
+    assert len(shown) == 4
 
 
 @pytest.mark.parametrize(
@@ -86,10 +123,13 @@ def test_an_interrupted_run_keeps_its_policy():
         ("train CartPole-v1 --gamma 2", "at most 1"),
         ("train CartPole-v1 --steps lots", "200k"),
         ("train CartPole-v1 --env-kwargs oops", "name=value"),
-        ("train Blackjack-v1", "Tuple"),
+        ("train CartPole-v1 --wrappers Flaten", "no wrapper"),
         ("solve CartPole-v1", "no transition table"),
         ("solve missing.json", "Cannot read"),
         ("eval nowhere", "not a run folder"),
+        ("resume nowhere", "not a run folder"),
+        ("train", "Name the env"),
+        ("train CartPole-v1 --config missing.toml", "no config file"),
     ],
 )
 def test_a_mistake_exits_2_with_its_cause(line, message, capsys, tmp_path):

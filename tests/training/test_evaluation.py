@@ -5,10 +5,9 @@ import pytest
 from scipy import stats
 
 import surefoot
-from surefoot.parts.spaces import Box, Discrete
-from tests.envs import Counting, JaxCounting
+from tests.envs import Counting, JaxCounting, new_policy
 
-POLICY = surefoot.Policy.create(Box((2,)), Discrete(2), (), np.random.default_rng(0))
+POLICY = new_policy(Counting.observation_space, Counting.action_space)
 
 
 class ShortOrLong(Counting):

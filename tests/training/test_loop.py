@@ -1,7 +1,5 @@
 import json
-from contextlib import closing
 from functools import partial
-from itertools import islice
 
 import gymnasium as gym
 import jax
@@ -9,12 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete
+from hypothesis import given
+from hypothesis import strategies as st
 
 import surefoot
-from surefoot.parts.envs.sources import open_env
+from surefoot.maths import trees
 from surefoot.parts.trajectory import Trajectory
 from surefoot.training.episodes import EpisodeTracker
-from surefoot.training.loop import Training
+from surefoot.training.metrics import Metrics
 from tests.envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "eval_episodes": 0}
@@ -50,10 +50,9 @@ def test_at_most_one_step_per_env_over_the_budget(steps, algo):
 
 
 def test_the_horizon_shortens_once_an_episode_has_terminated():
-    settings = surefoot.Settings(steps=1_000_000, **SMALL)
-    training = Training(open_env(partial(Counting, terminate_at=40)), settings)
-    with closing(training.run()) as updates:
-        gammas = [progress.row["gamma"] for progress in islice(updates, 4)]
+    env = partial(Counting, terminate_at=40)
+    run = surefoot.train(env, steps=1_000_000, callback=lambda row: row["update"] == 4, **SMALL)
+    gammas = [row["gamma"] for row in run.metrics]
     assert gammas == pytest.approx([0.999, 0.999, 1 - 1 / 300, 1 - 1 / 300])
 
 
@@ -61,8 +60,29 @@ def test_counters_pass_two_to_the_31():
     tracker = EpisodeTracker(1)
     tracker.steps = 2**31 - 1
     yes, no = np.ones((3, 1), bool), np.zeros((3, 1), bool)
-    rows = Trajectory(0, 0, yes, 0, yes, no, no, yes, {})
+    rows = Trajectory(0, 0, 1.0 * yes, 0, yes, no, no, yes, {})
     assert [episode.step for episode in tracker.add(rows)] == [2**31, 2**31 + 1, 2**31 + 2]
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_episodes_are_those_of_a_plain_loop(seed, length):
+    rng = np.random.default_rng(seed)
+    reward, logged = rng.integers(9, size=(2, 12, 3)).astype(float)
+    ended, no = rng.random((12, 3)) < 0.3, np.zeros((12, 3), bool)
+    logged[logged < 6] = np.nan
+    expected, sums, ages, last = [], [0] * 3, [0] * 3, [{}] * 3
+    for time, copy in np.ndindex(12, 3):
+        sums[copy], ages[copy] = sums[copy] + reward[time, copy], ages[copy] + 1
+        last[copy] = last[copy] if np.isnan(logged[time, copy]) else {"x": logged[time, copy]}
+        if ended[time, copy]:
+            expected.append((copy, 3 * time + 3, sums[copy], ages[copy], False, last[copy]))
+            sums[copy], ages[copy], last[copy] = 0, 0, {}
+    rows, tracker = (
+        Trajectory((), no, reward, (), ended, no, no, ~no, {"x": logged}),
+        EpisodeTracker(3),
+    )
+    pieces = (trees.take(rows, slice(at, at + length)) for at in range(0, 12, length))
+    assert [episode for piece in pieces for episode in tracker.add(piece)] == expected
 
 
 def test_metrics_follow_episodes_across_rollouts(tmp_path):
@@ -79,6 +99,31 @@ def test_metrics_follow_episodes_across_rollouts(tmp_path):
         "length": 20,
         "info/age": 20,
     }
+
+
+def test_a_callback_sees_each_row_with_its_policy_and_only_true_stops():
+    seen = []
+
+    def callback(row):
+        seen.append(row)
+        return row["update"] == 3 or 1
+
+    run = surefoot.train(Counting, steps=320, callback=callback, **SMALL)
+    assert seen == run.metrics
+    assert len(seen) == 3
+    assert seen[-1].policy is run.policy
+
+
+def test_a_target_return_stops_the_run_once_ten_episodes_have_met_it():
+    train = partial(surefoot.train, partial(Counting, terminate_at=8), steps=320, **SMALL)
+    assert [train(target_return=target).steps for target in (36, 37)] == [96, 320]
+
+
+def test_a_budget_in_minutes_paces_the_schedules(monkeypatch):
+    monkeypatch.setattr(Metrics, "seconds", property(lambda metrics: 6.0 * metrics.updates))
+    run = surefoot.train(Counting, minutes=0.5, step_rule="kl", **SMALL)
+    budgets = [row["kl_budget"] for row in run.metrics]
+    assert budgets == pytest.approx([0.06, 0.048, 0.036, 0.024, 0.012])
 
 
 def test_a_logged_key_that_never_appears_is_pointed_out():

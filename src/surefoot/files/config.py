@@ -1,26 +1,37 @@
-"""What `config.json` records of a run, and how far it may be trusted to rebuild the env."""
+"""What `config.json` records of a run, and how far it is trusted: it never chooses any code."""
 
 import json
 import platform
+from collections.abc import Mapping
 from dataclasses import fields
 from importlib.metadata import version
 from typing import Any
 
 from surefoot.env_names import imports_user_code
 from surefoot.errors import SettingError
+from surefoot.parts.envs.wrappers import is_safe_to_repeat
 from surefoot.settings import Settings
 
 _PACKAGES = ("surefoot", "jax", "equinox", "optax", "gymnasium", "numpy")
+_OBJECT = "python_object"
+_EXAMPLES = {
+    "env": "file.py:factory",
+    "eval_env": "file.py:factory",
+    "env_kwargs": "NAME=VALUE",
+    "wrappers": "file.py:Name",
+    "actor": "file.py:function",
+    "critic": "file.py:function",
+}
 
 
 def config_of(env: Any, settings: Settings) -> dict[str, Any]:
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    if settings.eval_env is not None:
-        values["eval_env"] = _recorded(settings.eval_env)
+    values |= {
+        name: _recorded(values[name]) for name in ("eval_env", "actor", "critic", "callback")
+    }
+    values["wrappers"] = list(map(_recorded, settings.wrappers))
     if settings.env_kwargs:
-        values["env_kwargs"] = {
-            name: _recorded(kwarg) for name, kwarg in settings.env_kwargs.items()
-        }
+        values["env_kwargs"] = {name: _recorded(each) for name, each in settings.env_kwargs.items()}
     return {
         "env": _recorded(env),
         "settings": values,
@@ -29,32 +40,46 @@ def config_of(env: Any, settings: Settings) -> dict[str, Any]:
     }
 
 
-def evaluation_env(config: dict[str, Any], given: str | None) -> tuple[str, dict[str, Any]]:
-    """The name and keywords of the env to evaluate on. Only a `given` name may import code."""
-    settings = config["settings"]
-    name = given or settings.get("eval_env") or config.get("env")
-    if not isinstance(name, str):
-        raise SettingError(
-            "This run's env was built in Python. Name it with --env file.py:factory."
-        )
-    if given is None and imports_user_code(name):
-        raise SettingError(
-            f"This run's env is your own code, recorded as {name!r}. A run's files never choose "
-            "what is imported, so name it with --env."
-        )
+def repeated(config: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's `env` and settings, under those that are `given`. A callback is left behind."""
+    recorded = config["settings"] | {"env": config.get("env"), "callback": None}
+    trusted = {name: _trusted(name, recorded.get(name), given) for name in _EXAMPLES}
+    return recorded | trusted | {name: value for name, value in given.items() if value is not None}
+
+
+def evaluation_env(config: dict[str, Any], given: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The env to evaluate on, with its keywords and wrappers."""
+    settings, trained_on = config["settings"], config.get("env")
+    name = _trusted("env", settings.get("eval_env") or trained_on, given)
     # A file may have been moved or named by another path; its function is still the same one.
-    trained_on = config.get("env")
     same = isinstance(trained_on, str) and _last_part(name) == _last_part(trained_on)
-    if not same or (given is None and settings.get("eval_env")):
-        return name, {}
-    kwargs = settings.get("env_kwargs") or {}
-    for keyword, value in kwargs.items():
-        if isinstance(value, dict) and "python_object" in value:
-            raise SettingError(
-                f"env_kwargs[{keyword!r}] was a Python object, which a run cannot store. "
-                "Build the env in a function, and name it with --env file.py:factory."
-            )
-    return name, kwargs
+    kwargs = None
+    if same and (given.get("env") or not settings.get("eval_env")):
+        kwargs = _trusted("env_kwargs", settings.get("env_kwargs"), given)
+    wrappers = _trusted("wrappers", settings.get("wrappers"), given)
+    return name, given.get("env_kwargs") or kwargs, wrappers or ()
+
+
+def _trusted(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
+    if given.get(name) is not None:
+        return given[name]
+    if recorded is None and name != "env":
+        return None
+    if name in ("env", "eval_env"):
+        safe = isinstance(recorded, str) and not imports_user_code(recorded)
+    elif name == "wrappers":
+        safe = all(map(is_safe_to_repeat, recorded))
+    elif name == "env_kwargs":
+        safe = not any(isinstance(each, dict) and _OBJECT in each for each in recorded.values())
+    else:
+        safe = False
+    if not safe:
+        raise SettingError(
+            f"This run's {name} is your own code or a Python object, recorded as {recorded!r}. "
+            "A run's files never choose what is imported, so give it again: "
+            f"--{name.replace('_', '-')} {_EXAMPLES[name]}, or {name}= in Python."
+        )
+    return recorded
 
 
 def _last_part(name: str) -> str:
@@ -68,7 +93,7 @@ def _recorded(value: Any) -> Any:
             return value
     except (TypeError, ValueError):
         pass
-    return {"python_object": getattr(value, "__qualname__", type(value).__qualname__)}
+    return {_OBJECT: getattr(value, "__qualname__", type(value).__qualname__)}
 
 
 def _with_lists(value: Any) -> Any:

@@ -1,18 +1,26 @@
 """The folder that holds one run."""
 
 import json
-from collections.abc import Iterable
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
+from filelock import FileLock, Timeout
+
 from surefoot.errors import RunFolderError
-from surefoot.files.policy_file import policy_to_bytes, read_policy
-from surefoot.parts.policy import Policy
+from surefoot.files.archive import archive_bytes, read_archive
 
 FORMAT_VERSION = 1
+METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
 
-_CONFIG = "config.json"
-_POLICY = "policy.safetensors"
+_CONFIG, _SUMMARY, _LOCK, _DRAFT = "config.json", "summary.json", "lock", "draft.partial"
+_CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
+_CHECKPOINTS_KEPT = 2
 
 
 class RunFolder:
@@ -20,85 +28,152 @@ class RunFolder:
         self.path = Path(path).expanduser()
 
     @classmethod
-    def create(cls, path: str | Path, config: dict[str, Any]) -> Self:
-        folder = cls(path)
-        taken = RunFolderError(
-            f"{folder.path} already exists and is not an empty folder. "
-            "Nothing is ever overwritten: choose another, or delete it."
-        )
-        try:
-            folder.path.mkdir(parents=True, exist_ok=True)
-            if any(folder.path.iterdir()):
-                raise taken
-            # Exclusive creation settles a race between two runs for one folder.
-            with (folder.path / _CONFIG).open("x", encoding="utf-8") as file:
-                file.write(_to_json({"format_version": FORMAT_VERSION, **config}, indent=2))
-        except FileExistsError:
-            raise taken from None
-        except OSError as error:
-            raise RunFolderError(f"Cannot write to {folder.path}: {error.strerror}.") from error
-        return folder
-
-    @classmethod
-    def create_numbered(cls, stem: Path, config: dict[str, Any]) -> Self:
-        """The first of `stem-1`, `stem-2` and so on that is free."""
+    def numbered(cls, stem: Path) -> Self:
+        """The first of `stem-1`, `stem-2` and so on that is free, created empty."""
         number = 1
         while True:
-            path = Path(f"{stem}-{number}")
+            folder = cls(f"{stem}-{number}")
+            with folder.writing(), suppress(FileExistsError):
+                folder.path.mkdir(parents=True)
+                return folder
+            number += 1
+
+    @contextmanager
+    def created(self, config: dict[str, Any]) -> Iterator[None]:
+        """Starts a run here, and keeps other writers out meanwhile."""
+        self._require_free()
+        with self.writing():
+            self.path.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            self._require_free()
+            self.write_config(config)
+            yield
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system lets go of the lock when its process dies, so none is ever stale."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        with self.writing():
             try:
-                path.mkdir(parents=True)
-            except FileExistsError:
-                number += 1
-            except OSError as error:
-                raise RunFolderError(f"Cannot write to {path}: {error.strerror}.") from error
-            else:
-                return cls.create(path, config)
+                lock.acquire()
+            except Timeout:
+                raise RunFolderError(f"{self.path} is in use: a run is writing to it.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            kept = " Its last checkpoint is whole: make room, and resume." * bool(
+                self._checkpoints()
+            )
+            raise RunFolderError(f"Cannot write to {self.path}: {error.strerror}.{kept}") from error
 
     def discard(self) -> None:
         """Take back what a run wrote before its first update, so that the name is free again."""
-        for name in (_CONFIG, "episodes.jsonl"):
-            (self.path / name).unlink(missing_ok=True)
+        shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
+        for path in (*self._checkpoints(), *(self.path / n for n in (METRICS, EPISODES, _CONFIG))):
+            path.unlink(missing_ok=True)
 
-    def append(self, log: str, rows: Iterable[dict[str, Any]]) -> None:
-        with (self.path / f"{log}.jsonl").open("a", encoding="utf-8") as file:
-            file.writelines(map(_to_json, rows))
+    def write_config(self, config: dict[str, Any]) -> None:
+        self._replace(_CONFIG, json_line({"format_version": FORMAT_VERSION} | config, indent=2))
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        self._replace("summary.json", _to_json(summary, indent=2).encode())
+    def write_summary(self, summary: dict[str, Any] | None) -> None:
+        """None says that the run is under way again."""
+        if summary is None:
+            (self.path / _SUMMARY).unlink(missing_ok=True)
+        else:
+            self._replace(_SUMMARY, json_line(summary, indent=2))
 
-    def write_policy(self, policy: Policy) -> None:
-        self._replace(_POLICY, policy_to_bytes(policy))
+    def write_checkpoint(self, update: int, content: dict[str, Any]) -> None:
+        path = self.path / f"checkpoint-{update:08}.safetensors"
+        self._replace(path.name, archive_bytes(content))
+        # Any that seem newer were damaged, and passed over.
+        found = self._checkpoints()
+        for stale in found[: found.index(path)] + found[found.index(path) + _CHECKPOINTS_KEPT :]:
+            stale.unlink()
 
     def read_config(self) -> dict[str, Any]:
-        path = self.path / _CONFIG
-        if not path.is_file():
+        if not (self.path / _CONFIG).is_file():
             raise RunFolderError(f"{self.path} is not a run folder: it has no {_CONFIG}.")
-        try:
-            config = json.loads(path.read_bytes())
-        except ValueError as error:
-            raise RunFolderError(f"{path} is not valid JSON: {error}.") from error
-        version = config.get("format_version") if isinstance(config, dict) else None
-        if not isinstance(version, int) or not isinstance(config.get("settings"), dict):
-            raise RunFolderError(f"{path} lacks the format_version and settings of a Surefoot run.")
-        if version != FORMAT_VERSION:
-            raise RunFolderError(
-                f"{self.path} has format version {version}, but this Surefoot reads version "
-                f"{FORMAT_VERSION}. Upgrade Surefoot."
-            )
-        return config
+        return read_config(self.path / _CONFIG)
 
-    def read_policy(self) -> Policy:
+    def read_checkpoint(self) -> dict[str, Any]:
+        """The newest that is whole."""
         self.read_config()
-        if not (self.path / _POLICY).is_file():
-            raise RunFolderError(f"{self.path} has no {_POLICY}: no update was finished in it.")
-        return read_policy(self.path / _POLICY)
+        faults = []
+        for path in self._checkpoints():
+            try:
+                content = read_archive(path)
+            except RunFolderError as fault:
+                faults.append(str(fault))
+            else:
+                if faults:
+                    warnings.warn(f"{faults[0]} Falling back to {path.name}.", stacklevel=3)
+                return content
+        raise RunFolderError(" ".join([f"{self.path} has no usable checkpoint.", *faults]))
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Without a last line that is still being written, or never will be finished."""
+        path = self.path / METRICS
+        *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
+        try:
+            return [json.loads(line) for line in lines if line.strip()]
+        except ValueError as error:
+            raise RunFolderError(f"{path} has a line that is not JSON: {error}.") from error
+
+    @property
+    def has_begun(self) -> bool:
+        """False only if it was killed in the moment between its config and its first checkpoint."""
+        return bool(self._checkpoints() or self.read_metrics())
+
+    def _checkpoints(self) -> list[Path]:
+        """Newest first."""
+        found = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("checkpoint-*"))
+        by_update = sorted(filter(None, found), key=lambda match: -int(match[1]))
+        return [self.path / match[0] for match in by_update]
+
+    def _require_free(self) -> None:
+        leftovers = (_LOCK, _DRAFT)
+        if self.path.is_file() or any(each.name not in leftovers for each in self.path.glob("*")):
+            raise RunFolderError(
+                f"{self.path} already exists and is not an empty folder. "
+                "Nothing is ever overwritten: choose another, delete it, or resume the run in it."
+            )
 
     def _replace(self, name: str, content: bytes) -> None:
-        """A reader sees the old file or the new one, never part of one."""
-        draft = self.path / f"{name}.partial"
-        draft.write_bytes(content)
-        draft.replace(self.path / name)
+        """A reader sees the old file or the new one, never part of one, even after a power cut."""
+        draft = self.path / _DRAFT
+        with self.writing():
+            try:
+                with draft.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                draft.replace(self.path / name)
+            finally:
+                draft.unlink(missing_ok=True)
 
 
-def _to_json(value: dict[str, Any], indent: int | None = None) -> str:
-    return json.dumps(value, indent=indent, allow_nan=False) + "\n"
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise RunFolderError(f"{path} is not valid JSON: {error}.") from error
+    version = config.get("format_version") if isinstance(config, dict) else None
+    if not isinstance(version, int) or not isinstance(config.get("settings"), dict):
+        raise RunFolderError(f"{path} lacks the format_version and settings of a Surefoot run.")
+    if version != FORMAT_VERSION:
+        raise RunFolderError(
+            f"{path} has format version {version}, but this Surefoot reads version "
+            f"{FORMAT_VERSION}. Upgrade Surefoot."
+        )
+    return config
+
+
+def json_line(value: dict[str, Any], indent: int | None = None) -> bytes:
+    return (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode()

@@ -5,14 +5,16 @@ Zero noise gives the mode.
 """
 
 import math
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float
 
+from surefoot.maths.arrays import for_rows, joined, library
+
+# The logit of a choice that is ruled out. Infinity would turn 0 × log 0 into NaN.
+IMPOSSIBLE = -1e30
 _LEAST_LOGIT_CURVATURE = 0.05
 
 
@@ -32,65 +34,104 @@ class Distribution(Protocol):
         ...
 
 
-class Categorical(eqx.Module):
-    logits: Float[Array, "*batch choices"]
+class Categorical(NamedTuple):
+    """Independent choices. An action is an index for each."""
+
+    logits: Array
+    """[..., choices, options]"""
 
     def sample(self, noise: Array) -> Array:
-        """`noise` is standard Gumbel."""
-        return jnp.argmax(self.logits + noise, axis=-1).astype(jnp.int32)
+        """`noise` is standard Gumbel, and flat in the last two axes of the logits."""
+        return (self.logits + noise.reshape(self.logits.shape)).argmax(-1).astype("int32")
 
     def log_prob(self, action: Array) -> Array:
         chosen = jax.nn.one_hot(action, self.logits.shape[-1], dtype=bool)
-        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
+        return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum((-2, -1))
 
     def entropy(self) -> Array:
         log_probs = jax.nn.log_softmax(self.logits)
-        return -(jnp.exp(log_probs) * log_probs).sum(-1)
+        return -(jnp.exp(log_probs) * log_probs).sum((-2, -1))
 
     def kl(self, other: Self) -> Array:
         log_probs = jax.nn.log_softmax(self.logits)
-        return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other.logits))).sum(-1)
+        return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other.logits))).sum((-2, -1))
 
     def distance(self, other: Self) -> Array:
         # A saturated softmax hides its logits from the KL, until noise has carried one too far.
-        drift = (other.logits - self.logits).var(-1)
-        return jnp.maximum(self.kl(other), _LEAST_LOGIT_CURVATURE * drift)
+        drift = (other.logits - self.logits).var(-1, where=self.logits > IMPOSSIBLE)
+        return jnp.maximum(self.kl(other), _LEAST_LOGIT_CURVATURE * drift.sum(-1))
 
 
-class Gaussian(eqx.Module):
+class Gaussian(NamedTuple):
     """Independent normal components."""
 
-    mean: Float[Array, "*batch size"]
-    log_std: Float[Array, "*batch size"]
+    mean: Array
+    """[..., size]"""
+    log_std: Array
+    """[size]"""
 
     def sample(self, noise: Array) -> Array:
         """`noise` is standard normal."""
-        return self.mean + jnp.exp(self.log_std) * noise
+        return self.mean + for_rows(library(self.log_std).exp(self.log_std), self.mean) * noise
 
     def log_prob(self, action: Array) -> Array:
-        noise = (action - self.mean) * jnp.exp(-self.log_std)
-        return -(noise**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
+        return self._log_density(self._in_stds(action))
 
     def log_prob_in_turn(self, action: Array, correlation: Array) -> Array:
         """Each row's log density given the row before, where noise follows `correlated_noise`.
 
         Time is the first axis, and `correlation` is zero on any row that starts afresh.
         """
-        noise, kept = (action - self.mean) * jnp.exp(-self.log_std), correlation[..., None]
-        share = jnp.sqrt(1 - kept**2)
-        fresh = (noise - kept * jnp.roll(noise, 1, axis=0)) / share
-        return -(fresh**2 / 2 + self.log_std + jnp.log(share * math.sqrt(2 * math.pi))).sum(-1)
+        noise, share = self._in_stds(action), jnp.sqrt(1 - correlation**2)
+        fresh = (noise - correlation[..., None] * jnp.roll(noise, 1, axis=0)) / share[..., None]
+        return self._log_density(fresh) - len(self.log_std) * jnp.log(share)
 
     def entropy(self) -> Array:
-        return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+        entropy = (self.log_std + math.log(2 * math.pi * math.e) / 2).sum()
+        return jnp.broadcast_to(entropy, self.mean.shape[:-1])
 
     def kl(self, other: Self) -> Array:
         log_ratio = self.log_std - other.log_std
-        shift = (self.mean - other.mean) * jnp.exp(-other.log_std)
-        return ((jnp.expm1(2 * log_ratio) + shift**2) / 2 - log_ratio).sum(-1)
+        shift = (other._in_stds(self.mean) ** 2).sum(-1) / 2
+        return shift + (jnp.expm1(2 * log_ratio) / 2 - log_ratio).sum()
 
     def distance(self, other: Self) -> Array:
         return self.kl(other)
+
+    def _in_stds(self, action: Array) -> Array:
+        return (action - self.mean) * for_rows(jnp.exp(-self.log_std), self.mean)
+
+    def _log_density(self, noise: Array) -> Array:
+        return -(noise**2).sum(-1) / 2 - (self.log_std + math.log(2 * math.pi) / 2).sum()
+
+
+class Mixed(NamedTuple):
+    """An action, like its noise, is one float vector: the Gaussian's part, then the choices'."""
+
+    gaussian: Gaussian
+    categorical: Categorical
+
+    def sample(self, noise: Array) -> Array:
+        normal, gumbel = self._split(noise)
+        chosen = self.categorical.sample(gumbel).astype("float32")
+        return joined([self.gaussian.sample(normal), chosen])
+
+    def log_prob(self, action: Array) -> Array:
+        drawn, chosen = self._split(action)
+        return self.gaussian.log_prob(drawn) + self.categorical.log_prob(chosen.astype(jnp.int32))
+
+    def entropy(self) -> Array:
+        return self.gaussian.entropy() + self.categorical.entropy()
+
+    def kl(self, other: Self) -> Array:
+        return self.gaussian.kl(other.gaussian) + self.categorical.kl(other.categorical)
+
+    def distance(self, other: Self) -> Array:
+        return self.gaussian.kl(other.gaussian) + self.categorical.distance(other.categorical)
+
+    def _split(self, vector: Array) -> tuple[Array, Array]:
+        size = len(self.gaussian.log_std)
+        return vector[..., :size], vector[..., size:]
 
 
 def correlated_noise(white: Array, correlation: Array) -> Array:

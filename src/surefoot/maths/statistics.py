@@ -5,12 +5,13 @@ Nothing here adds an epsilon in the data's units, so results do not depend on th
 
 from typing import Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+from surefoot.maths.arrays import for_rows, pytree
 
 # A float32 spread below this share of the mean is rounding, not variation.
 _RESOLUTION = 1e-6
@@ -29,7 +30,8 @@ def masked_mean(values: Array, valid: Array) -> Array:
     return jnp.where(mask, values, 0).sum(axes) / jnp.maximum(valid.sum(), 1)
 
 
-class Moments(eqx.Module):
+@pytree
+class Moments:
     """The mean and variance of each feature over `count` rows."""
 
     count: Array
@@ -65,8 +67,7 @@ class Moments(eqx.Module):
 
     def standardise(self, values: Array) -> Array:
         """Distance from the mean in stds. A feature that has never varied reads as zero."""
-        mean = jnp.broadcast_to(self.mean, values.shape)
-        return (values - mean) * jnp.broadcast_to(ratio(1, self.std), values.shape)
+        return (values - for_rows(self.mean, values)) * for_rows(ratio(1, self.std), values)
 
 
 def explained_variance(prediction: Array, target: Array, valid: Array) -> Array:

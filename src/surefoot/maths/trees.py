@@ -38,6 +38,37 @@ def take(tree: Tree, index: Any) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Each array under its dotted path. A random key is given as its numbers."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): (
+            jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        )
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
+def has_layout(tree: Any, arrays: dict[str, Any]) -> bool:
+    """Whether `arrays` have the names and shapes of the tree's leaves."""
+    shapes = [
+        {name: each.shape for name, each in side.items()} for side in (named_leaves(tree), arrays)
+    ]
+    return shapes[0] == shapes[1]
+
+
+def with_leaves(tree: Tree, arrays: dict[str, Any]) -> Tree:
+    """The inverse of `named_leaves`."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure.unflatten(
+        jax.random.wrap_key_data(arrays[name]) if _is_key(leaf) else jax.device_put(arrays[name])
+        for name, leaf in zip(named_leaves(tree), leaves, strict=True)
+    )
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def merge_leading_axes(tree: Tree) -> Tree:
     """From [time, env, ...] to [time × env, ...]."""
-    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), tree)

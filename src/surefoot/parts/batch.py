@@ -1,15 +1,16 @@
 """What an estimator hands to an update."""
 
+import math
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from surefoot.maths import trees
 from surefoot.maths.distributions import Gaussian
 from surefoot.maths.statistics import masked_mean, ratio
-from surefoot.parts.policy import Actor
+from surefoot.parts.actor import Actor
+from surefoot.parts.spaces.observations import Features
 
 
 class Constants(NamedTuple):
@@ -26,7 +27,9 @@ class Tick(NamedTuple):
     number: Array
     """Of this update, from zero."""
     remaining: Array
-    """The share of the budget that was left before this one."""
+    """How much of the schedules was left before this one."""
+    unspent: Array
+    """How much of the budget was. It is more than that in a run that has been extended."""
     planned: Array
     """How many updates the whole run is expected to take."""
     key: Array
@@ -41,7 +44,7 @@ class Tick(NamedTuple):
 class Batch(NamedTuple):
     """Weighted actions, [time, env copy, ...]. Σ weight × ∇log π(action) estimates ∇J."""
 
-    features: Array
+    features: Features
     action: Array
     weight: Array
     """In the env's reward units, and zero on padding."""
@@ -50,9 +53,19 @@ class Batch(NamedTuple):
     correlation: Array | None = None
     """Of each action's noise with that of the row before, where there is any."""
 
-    def by_copy(self) -> Self:
-        """One axis of rows, each copy's after the last one's, so that time stays in order."""
-        return trees.merge_leading_axes(jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), self))
+    def in_pieces(self, count: int) -> Self:
+        """Each copy's time cut into `count` pieces, which lie side by side like more copies."""
+        length = math.ceil(len(self.valid) / count)
+
+        def cut(leaf: Array) -> Array:
+            filler = [(0, count * length - len(leaf))] + [(0, 0)] * (leaf.ndim - 1)
+            pieces = jnp.pad(leaf, filler).reshape(count, length, *leaf.shape[1:])
+            return pieces.swapaxes(0, 1).reshape(length, count * leaf.shape[1], *leaf.shape[2:])
+
+        pieces = jax.tree.map(cut, self)
+        if pieces.correlation is None:
+            return pieces
+        return pieces._replace(correlation=pieces.correlation.at[0].set(0))
 
     @property
     def unit(self) -> Array:

@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from surefoot.maths import trees
 from surefoot.maths.returns import discounted_sum, leave_one_out_mean, td_errors
 from surefoot.maths.statistics import explained_variance, masked_mean, ratio
 from surefoot.parts.batch import Batch
 from surefoot.parts.critic import Critic, CriticFit
 from surefoot.parts.policy import Policy
+from surefoot.parts.spaces.observations import Features
 from surefoot.parts.trajectory import Trajectory
 
 
 class Transitions(NamedTuple):
     """A trajectory as the networks read it."""
 
-    features: Array
-    next_features: Array
+    features: Features
+    next_features: Features
     action: Array
     reward: Array
     terminated: Array
@@ -29,9 +31,12 @@ class Transitions(NamedTuple):
 
     @classmethod
     def of(cls, rows: Trajectory, policy: Policy) -> Self:
-        features = policy.features(rows.obs), policy.features(rows.next_obs)
+        features = policy.features(rows.obs, rows.mask, rows.memory)
+        if rows.memory is not None:
+            features = features._replace(fresh=jnp.roll(rows.ended | ~rows.valid, 1, axis=0))
         return cls(
-            *features,
+            features,
+            policy.features(rows.next_obs, None, rows.next_memory),
             rows.action,
             rows.reward.astype(jnp.float32),
             rows.terminated,
@@ -44,6 +49,19 @@ class Transitions(NamedTuple):
         """Earlier batches lie side by side like more env copies. The oldest makes room."""
         copies = newer.valid.shape[1]
         return jax.tree.map(lambda old, new: jnp.hstack([old[:, copies:], new]), self, newer)
+
+    def next_values(self, critic: Critic, value: Array) -> Array:
+        """V of each successor. Most are the next row's `value`, which need not be found again."""
+        followed = ~self.ended & jnp.roll(self.valid, -1, axis=0).at[-1].set(False)
+        unknown = (self.valid & ~followed & ~self.terminated).any(1)
+        times = jnp.flatnonzero(unknown, size=len(unknown))
+
+        def fill(number: Array, values: Array) -> Array:
+            return values.at[times[number]].set(
+                critic(trees.take(self.next_features, times[number]))
+            )
+
+        return jax.lax.fori_loop(0, unknown.sum(), fill, jnp.roll(value, -1, axis=0))
 
     def weighted(self, weight: Array) -> Batch:
         weight = jnp.where(self.valid, weight, 0)
@@ -83,7 +101,9 @@ class Estimator(Protocol):
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate: ...
 
-    def value_targets(self, critic: Critic, steps: Transitions) -> Array: ...
+    def value_targets(self, critic: Critic, value: Array, steps: Transitions) -> Array:
+        """`value` is the critic's, at each step."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -106,7 +126,8 @@ class GeneralisedAdvantage:
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         assert critic is not None
-        valid, (value, errors) = steps.valid, self._values_and_errors(critic, steps)
+        valid, value = steps.valid, critic(steps.features)
+        errors = self._errors(critic, value, steps)
         # A critic whose level lags adds to every error, most of all at termination. Summed over
         # unequal lengths that would be noise, so take the level at which errors cancel.
         per_level = 1 - self.gamma * ~steps.terminated
@@ -125,13 +146,12 @@ class GeneralisedAdvantage:
             start_decay=self.gamma,
         )
 
-    def value_targets(self, critic: Critic, steps: Transitions) -> Array:
-        value, errors = self._values_and_errors(critic, steps)
-        return value + self._summed(errors, steps)
+    def value_targets(self, critic: Critic, value: Array, steps: Transitions) -> Array:
+        return value + self._summed(self._errors(critic, value, steps), steps)
 
-    def _values_and_errors(self, critic: Critic, steps: Transitions) -> tuple[Array, Array]:
-        value, next_value = critic(steps.features), critic(steps.next_features)
-        return value, td_errors(steps.reward, value, next_value, steps.terminated, self.gamma)
+    def _errors(self, critic: Critic, value: Array, steps: Transitions) -> Array:
+        next_value = steps.next_values(critic, value)
+        return td_errors(steps.reward, value, next_value, steps.terminated, self.gamma)
 
     def _summed(self, errors: Array, steps: Transitions) -> Array:
         errors = jnp.where(steps.valid, errors, 0)
@@ -157,7 +177,7 @@ class MonteCarlo:
         return self
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
-        returns = self.value_targets(critic, steps)
+        returns = discounted_sum(steps.reward, steps.ended, self.gamma)
         baseline = jnp.zeros_like(returns)
         if critic is not None:
             baseline = critic(steps.features)
@@ -175,5 +195,5 @@ class MonteCarlo:
             start_decay=1.0 if self.discounted else self.gamma,
         )
 
-    def value_targets(self, critic: Critic | None, steps: Transitions) -> Array:
+    def value_targets(self, critic: Critic, value: Array, steps: Transitions) -> Array:
         return discounted_sum(steps.reward, steps.ended, self.gamma)

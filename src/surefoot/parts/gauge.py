@@ -10,9 +10,9 @@ from jax import Array
 from surefoot.maths import trees
 from surefoot.maths.noise import curvature, signal_and_noise
 from surefoot.maths.statistics import ratio
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Constants, Tick
 from surefoot.parts.estimators import Estimate
-from surefoot.parts.policy import Actor
 
 _POOLED_SHARE = 4  # pooled values reach back about a quarter of the run so far
 _FEWEST_GROUPS, _MOST_GROUPS = 4, 32
@@ -38,7 +38,8 @@ class GaugeState(NamedTuple):
     curvature_squared: Pooled
     first_objective: Array
     ceiling: Array
-    last_gradient: Actor
+    last_gradient: Actor | None
+    """Kept only where a batch is a single group."""
 
     def constants(self) -> Constants:
         """β errs on the high side by one standard error, as it will divide a step."""
@@ -52,20 +53,24 @@ class GaugeState(NamedTuple):
 class Gauge:
     whole_episodes: bool
 
-    def init(self, actor: Actor) -> GaugeState:
+    def init(self, actor: Actor, shape: tuple[int, int]) -> GaugeState:
+        """`shape` is that of the batches to come."""
         empty, zero = Pooled(jnp.float32(0), jnp.float32(0)), jnp.float32(0)
-        return GaugeState(
-            empty, empty, empty, empty, empty, zero, zero - jnp.inf, trees.scale(0, actor)
-        )
+        last = trees.scale(0, actor) if self._group_count(*shape) == 1 else None
+        return GaugeState(empty, empty, empty, empty, empty, zero, zero - jnp.inf, last)
 
     def read(
         self, state: GaugeState, actor: Actor, estimate: Estimate, tick: Tick
     ) -> tuple[GaugeState, dict[str, Array]]:
         batch = estimate.batch
         gradients = self._group_gradients(actor, batch)
-        groups, has_noise = len(jax.tree.leaves(gradients)[0]), jnp.bool(True)
-        last_gradient = trees.take(gradients, 0)
+        groups, has_noise, last_gradient = (
+            self._group_count(*batch.valid.shape),
+            jnp.bool(True),
+            None,
+        )
         if groups == 1:
+            last_gradient = trees.take(gradients, 0)
             # A lone episode has no neighbour but the one before it.
             gradients = jax.tree.map(
                 lambda *two: jnp.stack(two), last_gradient, state.last_gradient
@@ -96,20 +101,20 @@ class Gauge:
         }
         return state, {name: jnp.where(*pair, jnp.nan) for name, pair in known_when.items()}
 
+    def _group_count(self, length: int, copies: int) -> int:
+        if copies == 1 and not self.whole_episodes and length >= _FEWEST_GROUPS:
+            return _FEWEST_GROUPS  # long segments of the one env stand in for copies
+        even = [n for n in range(_FEWEST_GROUPS, _MOST_GROUPS + 1) if copies % n == 0]
+        return max(even, default=copies)
+
     def _group_gradients(self, actor: Actor, batch: Batch) -> Actor:
         """Independent estimates of ∇J, whose mean is the batch's."""
-        length, copies = batch.valid.shape
-        if copies == 1 and not self.whole_episodes and length >= _FEWEST_GROUPS:
-            # Long segments of the one env stand in for copies.
-            batch, count = (
-                trees.take(batch, slice(length - length % _FEWEST_GROUPS)),
-                _FEWEST_GROUPS,
-            )
-        else:
-            even = [n for n in range(_FEWEST_GROUPS, _MOST_GROUPS + 1) if copies % n == 0]
-            count = max(even, default=copies)
+        count = self._group_count(*batch.valid.shape)
+        if count > batch.valid.shape[1]:
+            batch = batch.in_pieces(count)
+        length, each = len(batch.valid), batch.valid.shape[1] // count
         groups = jax.tree.map(
-            lambda leaf: leaf.reshape(count, -1, *leaf.shape[1:]), batch.by_copy()
+            lambda leaf: leaf.reshape(length, count, each, *leaf.shape[2:]).swapaxes(0, 1), batch
         )
 
         def gradient(group: Batch) -> Actor:

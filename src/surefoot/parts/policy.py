@@ -1,141 +1,209 @@
-"""From a raw observation to a distribution over actions, normaliser included."""
+"""From a raw observation to an action, normaliser included."""
 
-import math
+import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any, Self
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.typing import ArrayLike, NDArray
 
-from surefoot.errors import SpaceError
-from surefoot.maths.distributions import Categorical, Distribution, Gaussian
-from surefoot.maths.statistics import Moments
-from surefoot.parts.networks import Network
-from surefoot.parts.spaces import Box, Discrete, Space
-
-_FEATURE_LIMIT = 5.0  # in stds
-
-
-def first_log_std(size: int) -> float:
-    """Noise spans a single action's range. With more, it shrinks, or it would drown them all."""
-    return -2 / 3 * math.log(size)
+from surefoot.errors import SettingError, SpaceError
+from surefoot.maths.arrays import pytree, static
+from surefoot.parts.actor import Actor, first_log_std
+from surefoot.parts.networks.custom import CustomNetwork
+from surefoot.parts.networks.network import MEMORY_SIZE, Network
+from surefoot.parts.normaliser import Normaliser
+from surefoot.parts.spaces.actions import Actions
+from surefoot.parts.spaces.observations import MASK_KEY, Features, Observations, Stored
 
 
-class Actor(eqx.Module):
-    """The weights that the policy gradient moves."""
+class Moment(NamedTuple):
+    """All that one decision depends on, with any leading axes."""
 
-    network: Network
-    log_std: Array | None
-    """None for discrete actions."""
-
-    def __call__(self, features: Array) -> Distribution:
-        return self.head(self.network(features))
-
-    def head(self, outputs: Array) -> Distribution:
-        if self.log_std is None:
-            return Categorical(outputs)
-        return Gaussian(outputs, jnp.broadcast_to(self.log_std, outputs.shape))
+    obs: Stored
+    mask: Any
+    memory: Any
+    noise: Any
+    """Zero gives the likeliest action."""
+    push: Any = None
+    """Moves the action, in stds, but not the sample. To the learner it is part of the env, so
+    likelihoods stay right however pushes are correlated in time."""
 
 
-class Policy(eqx.Module):
+class Decision(NamedTuple):
+    sample: Any
+    """What learning needs."""
+    action: tuple[Any, ...]
+    """What the env gets: a value for each leaf of its space."""
+    memory: Any
+
+
+@pytree
+class Policy:
     actor: Actor
-    normaliser: Moments | None
-    """None for discrete observations."""
-    observation_space: Space = eqx.field(static=True)
-    action_space: Space = eqx.field(static=True)
+    normaliser: Normaliser | None
+    """None where no observation is a Box."""
+    saw_masks: Array
+    """Whether any action was ruled out in training."""
+    observations: Observations = static()
 
     @classmethod
     def create(
         cls,
-        observation_space: Space,
-        action_space: Space,
+        observations: Observations,
+        actions: Actions,
         hidden: Sequence[int],
         rng: np.random.Generator,
+        *,
+        memory: bool = False,
+        module: Any = None,
     ) -> Self:
-        """A policy that ignores its observation, as it must before the normaliser has data."""
-        network = Network.create(observation_space, hidden, action_space.size, rng)
-        log_std = normaliser = None
-        if isinstance(action_space, Box):
-            log_std = jax.device_put(
-                np.full(action_space.size, first_log_std(action_space.size), np.float32)
+        """Unless it is the user's `module`, it ignores its observation at first."""
+        network: Network | CustomNetwork
+        if module is None:
+            network = Network.create(
+                observations, hidden, actions.outputs, rng, keeps_memory=memory
             )
-        if isinstance(observation_space, Box):
-            normaliser = Moments.empty((observation_space.size,))
-        return cls(Actor(network, log_std), normaliser, observation_space, action_space)
+        else:
+            example = example_features(observations, memory=False)
+            network = CustomNetwork.create(module, "actor", observations, example, actions.outputs)
+        log_std = None
+        if size := actions.continuous:
+            log_std = jax.device_put(np.full(size, first_log_std(size), np.float32))
+        normaliser = Normaliser.empty(observations.numbers) if observations.numbers else None
+        saw_masks = jax.device_put(np.bool_(False))
+        return cls(Actor(network, log_std, actions), normaliser, saw_masks, observations)
 
-    def features(self, obs: Array) -> Array:
-        """What the actor and the critic read."""
-        encoded = self.observation_space.encode(obs)
-        if self.normaliser is None:
-            return encoded
-        return jnp.clip(self.normaliser.standardise(encoded), -_FEATURE_LIMIT, _FEATURE_LIMIT)
+    @property
+    def actions(self) -> Actions:
+        return self.actor.actions
 
-    def observe(self, obs: Array, valid: Array) -> Self:
-        """This policy with the observations added to its normaliser."""
-        if self.normaliser is None:
-            return self
-        seen = Moments.of(self.observation_space.encode(obs), valid)
-        return eqx.tree_at(lambda policy: policy.normaliser, self, self.normaliser.merge(seen))
+    @property
+    def has_memory(self) -> bool:
+        network = self.actor.network
+        return isinstance(network, Network) and network.recurrence is not None
 
-    def decide(self, obs: Array, noise: Array, push: Array | None = None) -> tuple[Array, Array]:
-        """The sample that learning needs, and the action that the env gets.
-
-        A `push`, in stds, moves the action but not the sample. To the learner it is part of the
-        env, so likelihoods stay right however pushes are correlated in time.
-        """
-        distribution = self.actor(self.features(obs))
-        sample = distribution.sample(noise)
-        sent = sample if push is None else distribution.sample(noise + push)
-        return sample, self.action_space.decode(sent)
-
-    def decider(self) -> Callable[..., tuple[Array, Array]]:
-        """`decide`, compiled. It takes the policy apart once, where `jit` would on every call."""
-        leaves, structure = jax.tree.flatten(self)
-        return partial(_decide, structure, leaves)
-
-    def act(self, obs: ArrayLike, *, deterministic: bool = True, seed: int | None = None) -> Any:
+    def act(
+        self, obs: Any, *, mask: Any = None, deterministic: bool = True, seed: int | None = None
+    ) -> Any:
         """A member of the action space for one raw observation, or an array of them for a batch.
 
-        `deterministic=False` samples the action, repeatably if a `seed` is given.
+        `mask` is true for each legal option. `deterministic=False` samples the action, repeatably
+        if a `seed` is given.
         """
-        if not deterministic:
-            seed = np.random.default_rng(seed).integers(2**31, dtype=np.int32).item()
-        action = _act(self, self.checked(obs), None if deterministic else seed)
-        action = self.action_space.to_host(action)
-        return action[()] if isinstance(self.action_space, Discrete) else action
-
-    def checked(self, obs: ArrayLike) -> NDArray[Any]:
-        """A user's observation, or batch of them, as an array that `features` can read."""
-        space = self.observation_space
-        try:
-            values = np.asarray(obs, np.float32 if isinstance(space, Box) else np.float64)
-        except (TypeError, ValueError) as error:
-            raise SpaceError(
-                f"Expected an observation in {space}, but got a {type(obs).__name__}."
-            ) from error
-        if space.shape not in (values.shape, values.shape[1:]):
-            raise SpaceError(
-                f"Expected an observation of shape {space.shape} or a batch of them, "
-                f"but got shape {values.shape}."
+        if self.has_memory:
+            warnings.warn(
+                "This policy has a memory, which act() starts afresh on every call. "
+                "Carry it with: action, state = policy.step(obs, state)",
+                stacklevel=2,
             )
-        if not space.admits(values).all():
-            raise SpaceError(f"The observation {values} is not a finite member of {space}.")
-        return values.astype(space.stored_dtype, copy=False)
+        return self._respond(obs, None, mask, deterministic, seed)[0]
+
+    def step(
+        self,
+        obs: Any,
+        state: Any = None,
+        *,
+        mask: Any = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+    ) -> tuple[Any, Any]:
+        """As `act`, with the state to pass next time. None, or a row of zeros, starts afresh."""
+        return self._respond(obs, state, mask, deterministic, seed)
+
+    def features(self, obs: Stored, mask: Any = None, memory: Any = None) -> Features:
+        """What the actor and the critic read."""
+        numbers = self.normaliser and self.normaliser(self.observations.numbers_in(obs))
+        features = self.observations.features(obs, numbers)
+        return Features(features.vector, features.images, mask, memory)
+
+    def observe(self, obs: Stored, mask: Any, valid: Array) -> Self:
+        """This policy with the observations added to its normaliser."""
+        normaliser = self.normaliser and self.normaliser.including(
+            self.observations.numbers_in(obs), valid
+        )
+        saw_masks = self.saw_masks if mask is None else self.saw_masks | ~mask.all()
+        return replace(self, normaliser=normaliser, saw_masks=saw_masks)
+
+    def decide(self, moment: Moment) -> Decision:
+        obs, mask, memory, noise, push = moment
+        distribution, memory = self.actor.step(self.features(obs, mask, memory))
+        sample = distribution.sample(noise)
+        sent = sample if push is None else distribution.sample(noise + push)
+        return Decision(sample, self.actor.actions.decode(sent), memory)
+
+    @cached_property
+    def decide_on_host(self) -> Callable[[Moment], Decision]:
+        """`decide`, from NumPy's arrays to NumPy's.
+
+        With leading axes [rows, 1], every row has its own products, so that rounding does not
+        depend on how many rows are decided together.
+        """
+        if isinstance(self.actor.network, Network):
+            return jax.tree.map(np.asarray, self).decide
+        return partial(_decide_compiled, self)
+
+    def checked_memory(self, state: Any, batch: tuple[int, ...]) -> Any:
+        if not self.has_memory:
+            return None
+        shape = (*batch, MEMORY_SIZE)
+        memory = np.zeros(shape, np.float32) if state is None else np.asarray(state, np.float32)
+        if memory.shape != shape:
+            raise SettingError(f"The state must have shape {shape}, but has {memory.shape}.")
+        return memory
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "decide_on_host"}
+
+    def _respond(
+        self, obs: Any, state: Any, mask: Any, deterministic: bool, seed: int | None
+    ) -> tuple[Any, Any]:
+        actions, (stored, batch) = self.actor.actions, self.observations.checked(obs)
+        if deterministic:
+            noise = np.zeros((*batch, actions.noise_size), np.float32)
+        else:
+            noise = actions.draw_noise(np.random.default_rng(seed), batch)
+        mask, memory = self._checked_mask(obs, mask, batch), self.checked_memory(state, batch)
+        decision = self.decide_on_host(Moment(stored, mask, memory, noise))
+        return actions.member(decision.action), decision.memory
+
+    def _checked_mask(self, obs: Any, mask: Any, batch: tuple[int, ...]) -> Any:
+        actions = self.actor.actions
+        if mask is None and actions.choices and self.observations.holds_mask:
+            mask = obs[MASK_KEY]
+        if mask is None:
+            if actions.choices and np.asarray(self.saw_masks):
+                warnings.warn(
+                    "This policy was trained with action masks, and has learned nothing of the "
+                    "actions that they ruled out. Pass mask=.",
+                    stacklevel=4,
+                )
+            return None
+        if not actions.choices:
+            raise SpaceError(f"A mask needs discrete actions, but the space is {actions.space}.")
+        mask = actions.flat_mask(mask, batch)
+        if not actions.has_legal(mask).all():
+            raise SpaceError("The action mask leaves no legal action.")
+        return mask
 
 
-@partial(jax.jit, static_argnums=0)
-def _decide(structure: Any, leaves: list[Array], *arguments: Array) -> tuple[Array, Array]:
-    return jax.tree.unflatten(structure, leaves).decide(*arguments)
+def example_features(observations: Observations, memory: bool) -> Features:
+    """Those of one observation, for their shapes."""
+    numbers = np.zeros(observations.numbers, np.float32) if observations.numbers else None
+    features = observations.features(observations.blank((), np), numbers)
+    return features._replace(memory=np.zeros(MEMORY_SIZE, np.float32) if memory else None)
 
 
 @jax.jit
-def _act(policy: Policy, obs: Array, seed: Array | None) -> Array:
-    if seed is None:
-        return policy.decide(obs, jnp.float32(0))[1]
-    batch = obs.shape[: obs.ndim - len(policy.observation_space.shape)]
-    return policy.decide(obs, policy.action_space.draw_noise(jax.random.key(seed), batch))[1]
+def _decide_rows(policy: Policy, moment: Moment) -> Decision:
+    if jnp.ndim(moment.noise) == 3:
+        return jax.lax.map(policy.decide, moment)
+    return policy.decide(moment)
+
+
+def _decide_compiled(policy: Policy, moment: Moment) -> Decision:
+    return jax.tree.map(np.asarray, _decide_rows(policy, moment))

@@ -2,47 +2,72 @@
 
 import json
 import os
+import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import Any, TextIO
 
-from surefoot.errors import SurefootError
-from surefoot.settings import EvaluationSettings, Kind, Settings, SolveSettings, validated
-from surefoot.terminal.flags import Command, Eval, Solve, Train, parse
+from surefoot import checks
+from surefoot.errors import SettingError, SurefootError
+from surefoot.files.settings_file import read_settings
+from surefoot.settings import (
+    RESUMABLE,
+    EvaluationSettings,
+    Kind,
+    Settings,
+    SolveSettings,
+    validated,
+)
+from surefoot.terminal.flags import Command, Eval, Export, Play, Resume, Solve, Train, parse, typed
 
 _USER_MISTAKE = 2
-_INTERRUPTED = 130
+_SIGNALLED = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    command = parse(sys.argv[1:] if arguments is None else arguments)
+    if arguments is None:
+        _take_over_process()
+        arguments = sys.argv[1:]
+    command = parse(arguments)
     result_stream = _reserve_standard_output() if command.json else None
     try:
-        result = _carry_out(command)
+        result = _carry_out(command, arguments)
     except SurefootError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(_USER_MISTAKE)
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
+        sys.exit(_SIGNALLED + signal.SIGINT)
     if result_stream:
         with result_stream:
             print(json.dumps(result, allow_nan=False), file=result_stream)
 
 
-def _carry_out(command: Command) -> dict[str, Any]:
+def _carry_out(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     # Each command is imported after its settings are checked: a mistake need not wait for JAX.
     match command:
         case Train():
-            settings = _settings_in(command, Settings)
+            job = _training_job(command, arguments)
             from surefoot.terminal.train import train
 
-            return train(command.env, settings, command.out)
+            return train(*job)
+        case Resume():
+            from surefoot.terminal.train import resume
+
+            return resume(command.run, {name: vars(command)[name] for name in ("env", *RESUMABLE)})
         case Eval():
             plan = _settings_in(command, EvaluationSettings)
-            from surefoot.terminal.evaluate import evaluate
+            from surefoot.terminal import saved
 
-            return evaluate(command.run, command.env, plan)
+            return (saved.play if isinstance(command, Play) else saved.evaluate)(
+                vars(command), plan
+            )
+        case Export():
+            from surefoot.terminal.saved import export
+
+            return export(vars(command), command.file)
         case Solve():
             question = _settings_in(command, SolveSettings)
             from surefoot.terminal.solve import solve
@@ -50,8 +75,26 @@ def _carry_out(command: Command) -> dict[str, Any]:
             return solve(command.mdp, question)
 
 
+def _training_job(command: Train, arguments: Sequence[str]) -> tuple[str, Settings, Path | None]:
+    names = typed(arguments) - {"config", "json"} | ({"env"} if command.env else set())
+    values = {name: value for name, value in vars(command).items() if name in names}
+    if command.config:
+        values = read_settings(command.config, values)
+    env, out = values.pop("env", None), values.pop("out", None)
+    if env is None:
+        raise SettingError("Name the env, as in: surefoot train CartPole-v1")
+    out = out and Path(checks.path("out", out))
+    return checks.text("env", env), validated(Settings, values), out
+
+
 def _settings_in(command: Command, kind: type[Kind]) -> Kind:
     return validated(kind, {each.name: getattr(command, each.name) for each in fields(kind)})
+
+
+def _take_over_process() -> None:
+    """What only a program may do, and a library may not."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
 
 
 def _reserve_standard_output() -> TextIO:

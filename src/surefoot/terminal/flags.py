@@ -21,23 +21,87 @@ class _Output:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(_Output, Settings):
-    """Train a policy, evaluate it and save the run. Settings left out are chosen for you."""
-
-    env: Annotated[Positional[str], arg(metavar="ENV")]
-    """A Gymnasium id, module:Id, file.py:factory, gymnax/ID, or a finite MDP's JSON or NPZ file."""
-    out: Path | None = None
-    """A new folder for the run. Left out, a numbered one under runs/."""
+class _Saved(_Output):
+    run: Annotated[Positional[Path], arg(metavar="RUN")]
+    """The run's folder."""
+    actor: str | None = None
+    """Needed where the run's actor is your own network."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Eval(_Output, EvaluationSettings):
+class _WithEnv(_Saved):
+    env: str | None = None
+    """Use this env. Needed where the run's env is your own code."""
+    env_kwargs: dict[str, Any] | None = None
+    """Use these, instead of the run's."""
+    wrappers: tuple[str, ...] | None = None
+    """Use these. Needed where the run's wrappers are not Gymnasium's own."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Which:
+    best: bool = False
+    """Take the policy with the highest training return, instead of the last."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(_Output, Settings):
+    """Train a policy, evaluate it and save the run. Settings left out are chosen for you."""
+
+    env: Annotated[Positional[str | None], arg(metavar="ENV")] = None
+    """A Gymnasium id, module:Id, file.py:factory, gymnax/ID, brax/ID, envpool/ID, or a finite
+    MDP's JSON or NPZ file."""
+    out: Path | None = None
+    """A new folder for the run. Left out, a numbered one under runs/."""
+    config: Path | None = None
+    """A TOML file of settings, or a run's config.json. Flags override it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resume(_WithEnv):
+    """Go on with a run from its last checkpoint."""
+
+    steps: int | str | None = None
+    """A new total. Left out, the run's own budget."""
+    updates: int | None = None
+    """A new total in updates."""
+    minutes: float | None = None
+    """A new total in time."""
+    target_return: float | None = None
+    """Stop once the training return reaches this."""
+    workers: int | None = None
+    """Processes that step a Gymnasium env."""
+    callback: str | None = None
+    """Called with each row of metrics. The run's own is not called unless it is named again."""
+    critic: str | None = None
+    """Needed where the run's critic is your own network."""
+    eval_env: str | None = None
+    """Needed where the run's is your own code."""
+    eval_episodes: int | None = None
+    """Episodes in the final evaluation."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Eval(_Which, _WithEnv, EvaluationSettings):
     """Evaluate a saved policy on fresh episodes."""
 
-    run: Annotated[Positional[Path], arg(metavar="RUN")]
-    """The run's folder."""
-    env: str | None = None
-    """Evaluate on this env. Needed where the run's env is your own code."""
+
+@dataclass(frozen=True, kw_only=True)
+class Play(Eval):
+    """Watch a saved policy in a window, or record it."""
+
+    episodes: int = 1
+    """How many episodes to play."""
+    video: Path | None = None
+    """Write this MP4 or GIF file, instead of opening a window."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(_Which, _Saved):
+    """Write a saved policy as an ONNX model."""
+
+    file: Annotated[Positional[Path], arg(metavar="FILE.onnx")]
+    """The file to write."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +112,7 @@ class Solve(_Output, SolveSettings):
     """A JSON or NPZ file, a toy-text Gymnasium id, file.py:factory, or corridor."""
 
 
-Command: TypeAlias = Train | Eval | Solve
+Command: TypeAlias = Train | Resume | Eval | Play | Export | Solve
 
 
 def parse(arguments: Sequence[str]) -> Command:
@@ -64,6 +128,12 @@ def parse(arguments: Sequence[str]) -> Command:
     )
 
 
+def typed(arguments: Sequence[str]) -> set[str]:
+    """The names of the flags that were given, even if with their default values."""
+    flags = (word[2:].partition("=")[0] for word in arguments if word.startswith("--"))
+    return {flag.replace("-", "_") for flag in flags}
+
+
 def _reader_for(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None:
     if info.type == int | str | None:
         # Left as text: the setting's own check reads 200k and 2e5.
@@ -72,8 +142,8 @@ def _reader_for(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[Any] | None
         return _reader("NAME=VALUE ...", "*", _keywords)
     if info.type == tuple[int, ...] | None:
         return _reader("INT ...", "*", lambda words: tuple(map(int, _split(words))))
-    if info.type == tuple[str, ...]:
-        return _reader("KEY ...", "*", lambda words: tuple(_split(words)))
+    if info.type in (tuple[str, ...], tuple[str, ...] | None):
+        return _reader("NAME ...", "*", lambda words: tuple(_split(words)))
     return None
 
 
@@ -86,8 +156,9 @@ def _reader(
 
 
 def _split(words: list[str]) -> list[str]:
-    """Items may be separated by spaces or commas."""
-    return [item.strip() for word in words for item in word.split(",") if item.strip()]
+    """Items may be separated by spaces, or by commas outside brackets."""
+    items = (item for word in words for item in ([word] if "(" in word else word.split(",")))
+    return [item.strip() for item in items if item.strip()]
 
 
 def _keywords(words: list[str]) -> dict[str, Any]:

@@ -1,50 +1,84 @@
-"""`surefoot train`."""
+"""`surefoot train` and `surefoot resume`."""
 
 import re
 import shlex
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from surefoot.env_names import imports_user_code
 from surefoot.files.run_folder import RunFolder
-from surefoot.runs import Run, carry_out
+from surefoot.parts.envs.wrappers import is_safe_to_repeat
+from surefoot.runs.api import carry_on, start
+from surefoot.runs.result import Run
+from surefoot.runs.session import Watcher
 from surefoot.settings import Settings
 from surefoot.terminal.progress import showing_progress
 from surefoot.terminal.text import evaluation_lines, number
+from surefoot.training.loop import Progress, Training
 from surefoot.training.stationarity import Stationarity
 
 
+class _Narrator:
+    def __init__(self, show: Callable[[Progress], None]) -> None:
+        self.show = show
+        self.folder: RunFolder | None = None
+
+    def begin(self, folder: RunFolder, training: Training) -> None:
+        self.folder, steps = folder, training.usage.steps
+        doing = f"Resuming from step {steps:,}:" if steps else "Training"
+        env = folder.read_config()["env"]
+        on = f" on {env}" if isinstance(env, str) else ""
+        print(f"{doing} {training.plan.settings.algo}{on} in {folder.path}", flush=True)
+
+
 def train(env: str, settings: Settings, out: Path | None) -> dict[str, Any]:
-    folders: list[RunFolder] = []
+    name = Path(env).name if imports_user_code(env) else env
+    stem = Path("runs", re.sub(r"[^\w-]+", "-", f"{name}-{settings.algo}"))
+    folder = partial(RunFolder.numbered, stem) if out is None else partial(RunFolder, out)
+    return _narrated(partial(start, env, settings, folder), vars(settings) | {"env": env})
 
-    def create_folder(config: dict[str, Any]) -> RunFolder:
-        if out is None:
-            folders.append(RunFolder.create_numbered(_stem(env, settings), config))
-        else:
-            folders.append(RunFolder.create(out, config))
-        print(f"Training {settings.algo} on {env} in {folders[0].path}", flush=True)
-        return folders[0]
 
+def resume(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
+    return _narrated(partial(carry_on, RunFolder(run), given), given)
+
+
+def _narrated(carry_out: Callable[[Watcher], Run], given: Mapping[str, Any]) -> dict[str, Any]:
+    narrator = _Narrator(print)
     try:
-        with showing_progress() as watch:
-            run = carry_out(env, settings, create_folder, watch)
-    except KeyboardInterrupt:
-        kept = [each.path for each in folders if any(each.path.iterdir())]
-        print("Interrupted.", *(f"What was learned so far is in {path}." for path in kept))
+        with showing_progress() as narrator.show:
+            run = carry_out(narrator)
+    except (KeyboardInterrupt, SystemExit):
+        if narrator.folder:
+            code = _code_flags(given, "env", "eval_env", "wrappers", "actor", "critic")
+            command = shlex.join(["surefoot", "resume", str(narrator.folder.path), *code])
+            print(f"Interrupted, and saved. Go on with: {command}")
         raise
-    print(*_closing_lines(run, settings.eval_env or env), sep="\n")
+    print(*_closing_lines(run, given), sep="\n")
     return run.summary()
 
 
-def _stem(env: str, settings: Settings) -> Path:
-    name = Path(env).name if imports_user_code(env) else env
-    return Path("runs", re.sub(r"[^\w-]+", "-", f"{name}-{settings.algo}"))
+def _code_flags(given: Mapping[str, Any], *names: str) -> list[str]:
+    """The flags that a later command needs again, since a run's files choose no code."""
+    flags = []
+    for name in filter(given.get, names):
+        value = given[name]
+        if (
+            not all(map(is_safe_to_repeat, value))
+            if name == "wrappers"
+            else imports_user_code(value)
+        ):
+            flags += [f"--{name.replace('_', '-')}", *(value if name == "wrappers" else [value])]
+    return flags
 
 
-def _closing_lines(run: Run, evaluated_on: str) -> list[str]:
-    command = ["surefoot", "eval", str(run.path), "--episodes", "100"]
-    if imports_user_code(evaluated_on):
-        command += ["--env", evaluated_on]
+def _closing_lines(run: Run, given: Mapping[str, Any]) -> list[str]:
+    examined = {**given, "env": given.get("eval_env") or given.get("env")}
+    code = _code_flags(examined, "env", "wrappers", "actor")
+    command = ["surefoot", "eval", str(run.path), "--episodes", "100", *code]
+    actor = f", actor={given['actor']!r}" if given.get("actor") else ""
+    call = "step(obs, state)" if run.policy.has_memory else "act(obs)"
     return [
         f"Trained for {run.steps:,} steps in {run.seconds:.1f} s",
         *(evaluation_lines(run.evaluation, stochastic=False) if run.evaluation else []),
@@ -52,7 +86,7 @@ def _closing_lines(run: Run, evaluated_on: str) -> list[str]:
         f"Saved in {run.path}",
         "",
         f"Evaluate it:    {shlex.join(command)}",
-        f"Use in Python:  surefoot.load({str(run.path)!r}).act(obs)",
+        f"Use in Python:  surefoot.load({str(run.path)!r}{actor}).{call}",
     ]
 
 

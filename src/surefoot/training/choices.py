@@ -1,18 +1,21 @@
 """Settings as a recipe reads them: the user's value where there is one, or else a default."""
 
-import math
 from dataclasses import fields, replace
 from typing import Any
 
 from surefoot.errors import SettingError
-from surefoot.parts.envs.kinds import HostSource, Source
+from surefoot.parts.collectors.placement import workers_for
+from surefoot.parts.envs.kinds import Source
 from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
 from surefoot.training import defaults
 from surefoot.training.budget import Budget
 
 _MOST_ROLLOUT_NUMBERS = 2**28
-_ALWAYS_USED = ("algo", "seed", "env_kwargs", "eval_env", "eval_episodes", "log_info")
+_ALWAYS_USED = (
+    *("algo", "seed", "env_kwargs", "wrappers", "eval_env", "eval_episodes", "log_info"),
+    *("memory", "actor", "minutes", "target_return", "callback", "start_from", "tensorboard"),
+)
 
 
 class Choices:
@@ -20,8 +23,7 @@ class Choices:
 
     def __init__(self, settings: Settings, source: Source) -> None:
         self.facts = source.facts
-        self._given = settings
-        self._copyable = not isinstance(source, HostSource) or source.make is not None
+        self._given, self._source = settings, source
         self._taken: dict[str, Any] = {name: getattr(settings, name) for name in _ALWAYS_USED}
 
     def is_given(self, name: str) -> bool:
@@ -42,8 +44,10 @@ class Choices:
 
     def budget(self) -> Budget:
         if self.is_given("updates"):
-            return Budget(self.take("updates"), in_updates=True)
-        return Budget(self.take("steps", defaults.STEPS), in_updates=False)
+            self.take("updates")
+        else:
+            self.take("steps", None if self.is_given("minutes") else defaults.STEPS)
+        return budget_of(replace(self._given, steps=self._taken.get("steps")))
 
     def gamma(self) -> float:
         mdp = self.facts.mdp
@@ -60,31 +64,46 @@ class Choices:
 
     def mdp(self) -> MDP | None:
         """The exact model of what is being optimised, if there is one."""
+        if self._given.memory:
+            return None
         return self.facts.mdp and self.facts.mdp.with_gamma(self.gamma())
 
     def hidden(self) -> tuple[int, ...]:
+        if self.facts.observations.images:
+            return self.take("hidden", defaults.HIDDEN_AFTER_IMAGES)
         return self.take("hidden", () if self.facts.mdp else defaults.HIDDEN)
+
+    def shape_actor(self) -> None:
+        if not self.is_given("actor"):
+            self.hidden()
+        elif self._given.memory:
+            raise SettingError("memory=True adds an LSTM to the built-in actor, not to your own.")
 
     def critic_hidden(self) -> tuple[int, ...]:
         """A table or a linear actor still deserves a critic that can fit."""
-        return self.hidden() or defaults.HIDDEN
+        return () if self.take("critic") else self.hidden() or defaults.HIDDEN
 
     def num_envs(self) -> int:
-        num_envs = self.take("num_envs", defaults.num_envs(self._steps()) if self._copyable else 1)
-        if num_envs > 1 and not self._copyable:
+        fixed = self._source.copies
+        num_envs = self.take("num_envs", fixed or defaults.num_envs(self._steps()))
+        if fixed and num_envs != fixed:
             raise SettingError(
-                f"num_envs={num_envs} needs an id or a factory: an env instance cannot be copied."
+                f"num_envs={num_envs} needs an id or a factory of single envs: an env instance "
+                f"cannot be copied, and this one holds {fixed}."
             )
         return num_envs
 
+    def workers(self) -> int | None:
+        return workers_for(self._source, self.take("workers"))
+
     def rollout_steps(self, whole_episodes: bool) -> int:
-        copies = self.num_envs()
+        copies, size = self.num_envs(), self.facts.observations.size
         if whole_episodes:
             length = self.take("rollout_steps", self.facts.time_limit or defaults.LONGEST_EPISODE)
         else:
-            length = self.take("rollout_steps", defaults.rollout_steps(self._steps(), copies))
+            length = self.take("rollout_steps", defaults.rollout_steps(self._steps(), copies, size))
             length = min(length, self.budget().steps_left_each(0, copies) or length)
-        if copies * length * math.prod(self.facts.observation_space.shape) > _MOST_ROLLOUT_NUMBERS:
+        if copies * length * size > _MOST_ROLLOUT_NUMBERS:
             raise SettingError(
                 f"A rollout of {copies:,} × {length:,} observations is over the limit of "
                 f"{_MOST_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
@@ -103,5 +122,9 @@ class Choices:
 
     def _steps(self) -> int:
         """The budget that defaults are chosen for."""
-        budget = self.budget()
-        return defaults.STEPS if budget.in_updates else budget.size
+        return self.budget().steps or defaults.STEPS
+
+
+def budget_of(settings: Settings) -> Budget:
+    assert not isinstance(settings.steps, str)
+    return Budget(settings.steps, settings.updates, settings.minutes and 60 * settings.minutes)

@@ -4,9 +4,11 @@ import math
 
 STEPS = 200_000
 HIDDEN = (64, 64)
+HIDDEN_AFTER_IMAGES = (256,)
 LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
 
 _FEWEST_ROLLOUT_STEPS = 16
+_MOST_BATCH_NUMBERS = 2**25
 _MINIBATCH = 256
 
 
@@ -20,9 +22,9 @@ def num_envs(steps: int) -> int:
     return 8 if steps < STEPS else 16
 
 
-def rollout_steps(steps: int, copies: int) -> int:
+def rollout_steps(steps: int, copies: int, observation_size: int) -> int:
     """A budget is shared between more updates and better ones, so the batch grows as its root."""
-    batch = int(min(max(2 * math.sqrt(steps), 256), 8192))
+    batch = int(min(max(2 * math.sqrt(steps), 256), 8192, _MOST_BATCH_NUMBERS / observation_size))
     wanted, each = max(batch // copies, _FEWEST_ROLLOUT_STEPS), math.ceil(steps / copies)
     # A little less than wanted, so that whole rollouts leave little of the budget over.
     return each // math.ceil(each / wanted)

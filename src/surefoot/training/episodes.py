@@ -1,16 +1,14 @@
 """Episodes pieced together from the trajectories that they span."""
 
-from collections import defaultdict
-from dataclasses import dataclass
 from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from surefoot.parts.trajectory import Trajectory
 
 
-@dataclass(frozen=True, slots=True)
-class Episode:
+class Episode(NamedTuple):
     copy: int
     step: int
     """Steps in all copies together by the time that it ended."""
@@ -31,45 +29,72 @@ class EpisodeTracker:
         self.steps_by_copy = np.zeros(num_envs, np.int64)
         self._returns = np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
-        self._info: dict[str, np.ndarray] = defaultdict(lambda: np.full(num_envs, np.nan))
+        self._info: dict[str, np.ndarray] = {}
 
-    def add(self, trajectory: Trajectory) -> list[Episode]:
-        """The episodes that end in this trajectory, oldest first."""
-        valid, abandoned = np.asarray(trajectory.valid), np.asarray(trajectory.abandoned)
-        ended = np.asarray(trajectory.terminated) | np.asarray(trajectory.truncated)
-        rewards = np.asarray(trajectory.reward, np.float64)
-        info = {key: np.asarray(values) for key, values in trajectory.info.items()}
-        steps_by_row = self.steps + np.cumsum(valid.sum(1))
+    def snapshot(self) -> dict[str, Any]:
+        arrays = {"by_copy": self.steps_by_copy, "returns": self._returns, "lengths": self._lengths}
+        return arrays | {"steps": self.steps, "info": self._info}
 
-        episodes, start = [], 0
-        for time in np.flatnonzero(ended.any(1)).tolist():
-            self._advance(slice(start, time + 1), rewards, valid, info)
-            start = time + 1
-            for copy in np.flatnonzero(ended[time]).tolist():
-                step, cut = int(steps_by_row[time]), bool(abandoned[time, copy])
-                episodes.append(self._finish(copy, step, cut))
-        self._advance(slice(start, None), rewards, valid, info)
-        self.steps = int(steps_by_row[-1])
-        self.steps_by_copy += valid.sum(0)
-        return episodes
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.steps, self.steps_by_copy, self._info = saved["steps"], saved["by_copy"], saved["info"]
+        self._returns, self._lengths = saved["returns"], saved["lengths"]
 
-    def _advance(
-        self, rows: slice, rewards: np.ndarray, valid: np.ndarray, info: dict[str, np.ndarray]
-    ) -> None:
-        self._returns += rewards[rows].sum(0)
-        self._lengths += valid[rows].sum(0)
-        for key, values in info.items():
-            for row in values[rows]:
-                np.copyto(self._info[key], row, where=np.isfinite(row))
-
-    def _finish(self, copy: int, step: int, abandoned: bool) -> Episode:
-        given = {key: float(last[copy]) for key, last in self._info.items()}
-        info = {key: value for key, value in given.items() if not np.isnan(value)}
-        total, length = float(self._returns[copy]), int(self._lengths[copy])
-        self._returns[copy] = self._lengths[copy] = 0
+    def forget(self, copies: list[int]) -> None:
+        """These copies have started anew, with no ending."""
+        self._returns[copies] = self._lengths[copies] = 0
         for last in self._info.values():
-            last[copy] = np.nan
-        return Episode(copy, step, total, length, abandoned, info)
+            last[copies] = np.nan
+
+    def add(self, rows: Trajectory) -> list[Episode]:
+        """The episodes that end in these host arrays, oldest first."""
+        length, copies = rows.valid.shape
+        # Copy by copy, time is cut after each ending. An extra row gives every copy a last piece.
+        copy, time = np.nonzero(np.vstack([rows.ended, np.ones(copies, bool)]).T)
+        ends = copy * (length + 1) + time + 1
+        starts, is_open = np.concatenate([[0], ends[:-1]]), time == length
+        is_first = starts % (length + 1) == 0
+
+        def in_line(values: np.ndarray, filler: Any) -> np.ndarray:
+            return np.vstack([values, np.full(copies, filler)]).T.ravel()
+
+        def totals(values: np.ndarray, carried: np.ndarray) -> np.ndarray:
+            summed = np.add.reduceat(in_line(values, 0), starts, dtype=carried.dtype)
+            summed[is_first] += carried
+            carried[:] = summed[is_open]
+            return summed
+
+        def latest(key: str) -> np.ndarray:
+            values = in_line(rows.info[key], np.nan)
+            at = np.maximum.reduceat(
+                np.where(np.isfinite(values), np.arange(values.size), -1), starts
+            )
+            last = np.where(at >= 0, values[at], np.nan)
+            last[is_first] = np.where(
+                at[is_first] >= 0, last[is_first], self._info.get(key, np.nan)
+            )
+            self._info[key] = last[is_open]
+            return last
+
+        returns, lengths = totals(rows.reward, self._returns), totals(rows.valid, self._lengths)
+        info = {key: latest(key) for key in rows.info}
+        steps_by_row = self.steps + np.cumsum(rows.valid.sum(1))
+        self.steps = int(steps_by_row[-1])
+        self.steps_by_copy += rows.valid.sum(0)
+
+        order = np.argsort(time, kind="stable")[: len(time) - copies]
+        copy, time = copy[order], time[order]
+        columns = (
+            copy,
+            steps_by_row[time],
+            returns[order],
+            lengths[order],
+            rows.abandoned[time, copy],
+        )
+        logged = [
+            {key: float(last[at]) for key, last in info.items() if not np.isnan(last[at])}
+            for at in order.tolist()
+        ]
+        return list(map(Episode, *(column.tolist() for column in columns), logged))
 
 
 def mean_info(episodes: list[Episode], keys: tuple[str, ...]) -> dict[str, float | None]:

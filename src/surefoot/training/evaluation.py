@@ -6,22 +6,26 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
+import jax
 import numpy as np
 import scipy
 
 from surefoot.errors import SettingError, SpaceError
-from surefoot.parts.collectors import Rollouts, collector_for
-from surefoot.parts.envs.kinds import EnvFacts, HostSource, Source
+from surefoot.parts.collectors import Rollouts, Staffing, collector_for
+from surefoot.parts.collectors.placement import workers_for
+from surefoot.parts.envs.kinds import DeviceSource, EnvFacts, Source
 from surefoot.parts.envs.sources import open_env
 from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import require_usable
-from surefoot.settings import EVALUATION_EPISODES, EvaluationSettings, validated
+from surefoot.settings import EVALUATION_EPISODES, EvaluationSettings, Settings, validated
+from surefoot.training.compiling import cached_compiling, one_blas_thread
 from surefoot.training.episodes import Episode, EpisodeTracker, mean_info
 from surefoot.training.seeds import Stream, env_seeds, generator
 
 _STEP_CAP = 10_000  # for an env that declares no time limit
 _ROLLOUT_STEPS = 100
-_HOST_COPIES = 10
+_USUAL_EPISODE = 1000
+_HOST_COPIES = 20
 _DEVICE_COPIES = 256
 
 
@@ -51,6 +55,8 @@ def evaluate(
     max_steps: int | None = None,
     log_info: Sequence[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    workers: int | None = None,
 ) -> Evaluation:
     """Play `episodes` whole episodes, on seeds that no training run uses, and leave `policy` as is.
 
@@ -62,8 +68,11 @@ def evaluate(
             f"evaluate needs run.policy or surefoot.load(...), but got {type(policy).__name__}."
         )
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "log_info": log_info}
-    settings = validated(EvaluationSettings, given | {"stochastic": not deterministic})
-    with closing(open_env(env, env_kwargs)) as source:
+    settings = validated(
+        EvaluationSettings, given | {"stochastic": not deterministic, "workers": workers}
+    )
+    wrappers = validated(Settings, {"wrappers": wrappers}).wrappers
+    with cached_compiling(), closing(open_env(env, env_kwargs, wrappers)) as source:
         return evaluate_on(policy, source, settings)
 
 
@@ -92,8 +101,8 @@ def evaluate_on(policy: Policy, source: Source, settings: EvaluationSettings) ->
 
 def require_fit(policy: Policy, facts: EnvFacts) -> None:
     for role, trained, offered in (
-        ("observation", policy.observation_space, facts.observation_space),
-        ("action", policy.action_space, facts.action_space),
+        ("observation", policy.observations.space, facts.observations.space),
+        ("action", policy.actions.space, facts.actions.space),
     ):
         if trained != offered:
             raise SpaceError(f"The policy's {role} space is {trained}, but the env's is {offered}.")
@@ -102,11 +111,9 @@ def require_fit(policy: Policy, facts: EnvFacts) -> None:
 def _play(
     policy: Policy, source: Source, settings: EvaluationSettings, max_steps: int
 ) -> list[Episode]:
-    most = _DEVICE_COPIES
-    if isinstance(source, HostSource):
-        most = _HOST_COPIES if source.make else 1
+    most = source.copies or (_DEVICE_COPIES if isinstance(source, DeviceSource) else _HOST_COPIES)
     rounds = math.ceil(settings.episodes / most)
-    copies = math.ceil(settings.episodes / rounds)
+    copies = source.copies or math.ceil(settings.episodes / rounds)
     seeds = env_seeds(generator(settings.seed, Stream.EVALUATION_ENVS), rounds * copies)
     rollouts = Rollouts(
         copies,
@@ -114,17 +121,20 @@ def _play(
         one_episode=True,
         greedy=not settings.stochastic,
         log_info=settings.log_info,
+        memory=policy.has_memory,
     )
+    expected = settings.episodes * min(max_steps, _USUAL_EPISODE)
+    staffing = Staffing(workers_for(source, settings.workers), expected)
     tracker = EpisodeTracker(copies)
     played: list[Episode] = []
-    with closing(collector_for(source, rollouts)) as collector:
+    with one_blas_thread(), closing(collector_for(source, rollouts, staffing)) as collector:
         for round_seeds in seeds.reshape(rounds, copies):
             collector.reset(round_seeds, np.full(copies, max_steps, np.int32))
             finished: list[Episode] = []
             while len(finished) < copies:
-                trajectory = collector.collect(policy, rollouts.length)
-                require_usable(trajectory, policy.observation_space, tracker.steps_by_copy)
-                finished += tracker.add(trajectory)
+                rows = jax.tree.map(np.asarray, collector.collect(policy, rollouts.length))
+                require_usable(rows, source.facts, tracker.steps_by_copy)
+                finished += tracker.add(rows)
             # Spare episodes are dropped by position: dropping the last to end would be a bias.
             played += sorted(finished, key=lambda episode: episode.copy)
     return played[: settings.episodes]

@@ -1,6 +1,7 @@
 """On a finite MDP, the exact values of what a run estimates."""
 
 from contextlib import suppress
+from typing import Any
 
 import jax
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from surefoot.errors import MDPError
 from surefoot.parts.estimators import MonteCarlo
 from surefoot.parts.gauge import Pooled
+from surefoot.parts.networks.network import Network
+from surefoot.parts.spaces.observations import Features
 from surefoot.tabular.mdp import MDP
 from surefoot.tabular.second_order import smoothness
 from surefoot.tabular.variance import is_affordable, reinforce_variance
@@ -15,7 +18,7 @@ from surefoot.training.learner import Learner, LearnerState
 
 # Up to here, exact values cost about as much as an update.
 _MOST_SMALL_PAIRS = 256
-_NETWORK_OUTPUT = jax.jit(lambda network, inputs: network(inputs))
+_NETWORK_OUTPUT = jax.jit(lambda network, indices: network(Features(indices)))
 
 
 class ExactValues:
@@ -41,13 +44,20 @@ class ExactValues:
             self._last = self._compute(state)
         return self._last
 
+    def snapshot(self) -> dict[str, Any]:
+        return {"curvature": self._curvature, "names": list(self._last)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._curvature = Pooled(*saved["curvature"])
+        self._last = dict.fromkeys(saved["names"], np.nan)
+
     def _compute(self, state: LearnerState) -> dict[str, float]:
         network = state.policy.actor.network
         logits = np.asarray(_NETWORK_OUTPUT(network, self._observations), np.float64)
         solution = self.mdp.solve(logits)
         values = {"objective": solution.objective}
         # Only a table's weights are the logits, in which the derivatives are taken.
-        if not network.hidden:
+        if isinstance(network, Network) and not network.hidden:
             values["grad_norm_sq"] = float(np.vdot(solution.gradient, solution.gradient))
             step = np.asarray(state.last_step.network.layers[0].weight, np.float64)
             values["curvature"] = solution.curvature(step) if step.any() else np.nan

@@ -1,35 +1,42 @@
 """One learning step, the same for every algorithm.
 
 It is four compiled programs. Once the batch is weighted, the actor's update, the critic's fit
-and the measurements do not need each other, so they compile and run side by side.
+and the measurements do not need each other, so they compile and run side by side. Nothing waits
+for the critic until the next batch is in, so its fit overlaps the rollout too.
 """
 
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cache, partial
-from importlib import import_module
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from threadpoolctl import ThreadpoolController
 
 from surefoot.maths import trees
-from surefoot.maths.statistics import Moments
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Tick
 from surefoot.parts.critic import Critic, CriticFit, CriticState
 from surefoot.parts.estimators import Estimate, Estimator, Transitions
 from surefoot.parts.gauge import Gauge, GaugeState
-from surefoot.parts.policy import Actor, Policy
+from surefoot.parts.networks.network import Network
+from surefoot.parts.policy import Policy
+from surefoot.parts.stakes import stakes_and_peak
 from surefoot.parts.trajectory import Trajectory
 from surefoot.parts.updates import Update
+from surefoot.training.compiling import compiled
 
-_LOW_STAKES = 0.1  # advantages below this share of their peak shorten the step
-_LEAST_STAKES = 1e-3
-_PEAK_FORGETTING = 5.0  # in logs over a whole run, so that early disasters do not stall the rest
+
+class History(NamedTuple):
+    """What earlier batches have left behind."""
+
+    replay: Transitions | None
+    terminates: Array
+    """Whether any episode has."""
+    peak_advantage: Array
+    key: Array
 
 
 class LearnerState(NamedTuple):
@@ -37,14 +44,10 @@ class LearnerState(NamedTuple):
 
     policy: Policy
     critic_fit: CriticState | None
-    replay: Transitions | None
     update: Any
     gauge: GaugeState
     last_step: Actor
-    terminates: Array
-    """Whether any episode has."""
-    peak_advantage: Array
-    key: Array
+    history: History
 
     @property
     def critic(self) -> Critic | None:
@@ -56,6 +59,7 @@ class Position(NamedTuple):
 
     number: int
     remaining: float
+    unspent: float
     planned: float
 
 
@@ -63,12 +67,11 @@ class _Assessment(NamedTuple):
     estimate: Estimate
     steps: Transitions
     """What the critic is to be fitted on, replayed batches included."""
-    normaliser: Moments | None
-    terminates: Array
-    peak_advantage: Array
+    observed: Policy
+    """The policy that has seen this batch, without its actor."""
+    history: History
     tick: Tick
     fit_key: Array
-    next_key: Array
 
 
 @dataclass(frozen=True)
@@ -80,11 +83,12 @@ class Learner:
     def gauge(self) -> Gauge:
         return Gauge(self.estimator.whole_episodes)
 
-    def init(self, policy: Policy, blank: Trajectory, rng: np.random.Generator) -> LearnerState:
+    def init(
+        self, policy: Policy, critic: Critic | None, blank: Trajectory, rng: np.random.Generator
+    ) -> LearnerState:
         """`blank` is a trajectory of the size to come, with no valid row."""
-        fit = self.estimator.critic_fit
-        critic = fit and fit.create(policy.observation_space, rng)
-        return _init(self, policy, critic, blank, rng.integers(2**31, dtype=np.int32))
+        state = _init(self, policy, critic, blank, rng.integers(2**31, dtype=np.int32))
+        return state._replace(policy=policy)
 
     def step(
         self,
@@ -93,60 +97,33 @@ class Learner:
         position: Position,
         measure: bool,
         helpers: Executor,
-    ) -> tuple[LearnerState, dict[str, float]]:
-        found = _assess(self.estimator, state, trajectory._replace(info={}), position)
-        actor, estimate, tick = state.policy.actor, found.estimate, found.tick
+    ) -> tuple[LearnerState, dict[str, Array]]:
+        """Returns as soon as the work is under way: its arrays are ready when they are read."""
+        seen = state.policy, state.critic, state.history, trajectory._replace(info={}), position
+        found = _assess(self.estimator, *seen)
+        actor, estimate = state.policy.actor, found.estimate
+        tick = found.tick._replace(last_step=state.last_step)
         gauge, readings = state.gauge, {}
-        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, found)
+        fit_on = found.steps, found.history.terminates, found.tick._replace(key=found.fit_key)
+        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, *fit_on)
         if measure:
             reading = helpers.submit(_read, self.gauge, gauge, actor, estimate, tick)
             if self.update.reads_constants:
                 tick = tick._replace(constants=_constants(reading.result()[0]))
-        with _blas().limit(limits=1):
-            actor, update, step, info = _improve(self.update, state.update, actor, estimate, tick)
-            info = jax.block_until_ready(info)
+        actor, update, step, info = _improve(self.update, state.update, actor, estimate, tick)
         if measure:
             gauge, readings = reading.result()
-
-        policy = replace(state.policy, actor=actor, normaliser=found.normaliser)
-        replay = None if state.replay is None else found.steps
-        state = LearnerState(
-            policy,
-            fitting.result(),
-            replay,
-            update,
-            gauge,
-            step,
-            found.terminates,
-            found.peak_advantage,
-            found.next_key,
-        )
-        return state, {name: np.asarray(value).item() for name, value in (info | readings).items()}
+        policy, history = replace(found.observed, actor=actor), found.history
+        if state.history.replay is not None:
+            history = history._replace(replay=found.steps)
+        return LearnerState(policy, fitting.result(), update, gauge, step, history), info | readings
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    """On matrices this small, BLAS's threads only spin on the core that the critic needs."""
-    import_module("scipy.linalg")  # JAX's LAPACK, which must be loaded to be found
-    return ThreadpoolController().select(user_api="blas")
+_read = compiled(Gauge.read)
+_constants = compiled(GaugeState.constants, static=())
 
 
-def _compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
-    """Compiled for each value of its static arguments, in float32 whatever the env uses."""
-    program = jax.jit(function, static_argnums=static)
-
-    def call(*arguments: Any) -> Any:
-        with jax.enable_x64(False):
-            return program(*arguments)
-
-    return call
-
-
-_read = _compiled(Gauge.read)
-_constants = _compiled(GaugeState.constants, static=())
-
-
-@_compiled
+@compiled
 def _init(
     learner: Learner, policy: Policy, critic: Critic | None, blank: Trajectory, seed: Array
 ) -> LearnerState:
@@ -157,48 +134,58 @@ def _init(
     return LearnerState(
         policy,
         None if critic is None else CriticFit.init(critic),
-        replay,
         learner.update.init(actor),
-        learner.gauge.init(actor),
+        learner.gauge.init(actor, blank.valid.shape),
         trees.scale(0, actor),
-        jnp.bool(False),
-        jnp.float32(0),
-        jax.random.key(seed),
+        History(replay, jnp.bool(False), jnp.float32(0), jax.random.key_data(jax.random.key(seed))),
     )
 
 
-@_compiled
+@compiled
 def _assess(
-    estimator: Estimator, state: LearnerState, trajectory: Trajectory, position: Position
+    estimator: Estimator,
+    policy: Policy,
+    critic: Critic | None,
+    history: History,
+    trajectory: Trajectory,
+    position: Position,
 ) -> _Assessment:
-    observed = state.policy.observe(trajectory.obs, trajectory.valid)
-    # Learning must see the policy that acted, so the normaliser waits until afterwards. The first
-    # policy ignores its observations, which lets the first batch warm the normaliser at no cost.
-    seen = trees.select(position.number == 0, observed, state.policy)
-    key, update_key, fit_key = jax.random.split(state.key, 3)
-    number, remaining, planned = map(jnp.asarray, position)
-    steps = Transitions.of(trajectory, seen)
-    terminates = state.terminates | steps.terminated.any()
-    estimate = estimator.given(terminates).estimate(state.critic, steps)
-    size = estimate.batch.unit * steps.valid.sum()
-    peak = jnp.maximum(size, state.peak_advantage * jnp.exp(-_PEAK_FORGETTING / planned))
-    stakes = jnp.where(peak > 0, size / (_LOW_STAKES * peak), 1).clip(_LEAST_STAKES, 1)
-    tick = Tick(number, remaining, planned, update_key, state.last_step, stakes)
-    if state.replay is not None:
-        steps = state.replay.followed_by(steps)
-    return _Assessment(estimate, steps, observed.normaliser, terminates, peak, tick, fit_key, key)
+    observed = policy.observe(trajectory.obs, trajectory.mask, trajectory.valid)
+    if isinstance(policy.actor.network, Network) and policy.normaliser:
+        # Learning must see the policy that acted, so the normaliser waits until afterwards. But a
+        # new policy ignores its observations, which lets the first batch warm it at no cost.
+        is_new = policy.normaliser.moments.count == 0
+        policy = replace(
+            policy, normaliser=trees.select(is_new, observed.normaliser, policy.normaliser)
+        )
+    key, update_key, fit_key = jax.random.split(jax.random.wrap_key_data(history.key), 3)
+    number, remaining, unspent, planned = map(jnp.asarray, position)
+    steps = Transitions.of(trajectory, policy)
+    terminates = history.terminates | steps.terminated.any()
+    estimate = estimator.given(terminates).estimate(critic, steps)
+    stakes, peak = stakes_and_peak(estimate.batch, history.peak_advantage, planned)
+    tick = Tick(number, remaining, unspent, planned, update_key, None, stakes)  # type: ignore[arg-type]
+    if history.replay is not None:
+        steps = history.replay.followed_by(steps)
+    history = History(None, terminates, peak, jax.random.key_data(key))
+    return _Assessment(estimate, steps, replace(observed, actor=None), history, tick, fit_key)  # type: ignore[arg-type]
 
 
-@_compiled
-def _fit(estimator: Estimator, state: CriticState | None, found: _Assessment) -> CriticState | None:
+@compiled
+def _fit(
+    estimator: Estimator,
+    state: CriticState | None,
+    steps: Transitions,
+    terminates: Array,
+    tick: Tick,
+) -> CriticState | None:
     if estimator.critic_fit is None or state is None:
         return None
-    steps, tick = found.steps, found.tick._replace(key=found.fit_key)
-    targets_for = partial(estimator.given(found.terminates).value_targets, steps=steps)
+    targets_for = partial(estimator.given(terminates).value_targets, steps=steps)
     return estimator.critic_fit.fit(state, steps.features, steps.valid, targets_for, tick)
 
 
-@_compiled
+@compiled
 def _improve(
     update: Update, state: Any, actor: Actor, estimate: Estimate, tick: Tick
 ) -> tuple[Actor, Any, Actor, dict[str, Array]]:

@@ -1,29 +1,32 @@
 """The training loop: collect, check, learn, report."""
 
+import warnings
 from collections.abc import Generator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from surefoot.parts.collectors import Collector, Rollouts, collector_for
+from surefoot.maths import trees
+from surefoot.parts.collectors import Staffing, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
-from surefoot.parts.exploration import roaming
-from surefoot.parts.policy import Policy
-from surefoot.parts.spaces import Box
+from surefoot.parts.exploration import needs_scouts, roaming
 from surefoot.parts.trajectory import Trajectory, require_usable
-from surefoot.settings import Settings
-from surefoot.training.choices import Choices
+from surefoot.training.budget import Budget, Schedule, Usage
+from surefoot.training.compiling import one_blas_thread
 from surefoot.training.episodes import Episode, EpisodeTracker
 from surefoot.training.exact import ExactValues
 from surefoot.training.learner import Position
-from surefoot.training.metrics import Metrics, Row
-from surefoot.training.recipes import RECIPES
+from surefoot.training.metrics import Metrics, Row, settled_return
+from surefoot.training.plan import Inheritance, Plan
 from surefoot.training.seeds import Stream, env_seeds, generator
 
 _UPDATES_BETWEEN_MEASUREMENTS = 6
+# A trained policy needs neither the longest steps nor the widest search.
+_INHERITED_SCHEDULE = Schedule(value=0.5)
 
 
 class Progress(NamedTuple):
@@ -37,114 +40,164 @@ class Progress(NamedTuple):
 
 
 class Training:
-    def __init__(self, source: Source, settings: Settings) -> None:
-        choices, facts = Choices(settings, source), source.facts
-        self.metrics = Metrics(settings.log_info)
-        self.learner = RECIPES[settings.algo](choices)
-        self.mdp = choices.mdp()
-        self._source, self._budget = source, choices.budget()
-        whole_episodes = self.learner.estimator.whole_episodes
-        hidden, length = choices.hidden(), choices.rollout_steps(whole_episodes)
-        self.settings = choices.resolved()
-        self._rollouts = Rollouts(
-            choices.num_envs(),
-            length,
-            one_episode=whole_episodes,
-            log_info=settings.log_info,
-            roams=self.settings.exploration == "paced" and isinstance(facts.action_space, Box),
-        )
-
-        rng = generator(settings.seed, Stream.WEIGHTS)
-        policy = Policy.create(facts.observation_space, facts.action_space, hidden, rng)
-        self._blank = padding(facts, self._rollouts, np)
-        self.state = self.learner.init(policy, self._blank, rng)
-        self._env_rng = generator(settings.seed, Stream.TRAINING_ENVS)
-        self._tracker = EpisodeTracker(self._rollouts.num_envs)
-        self._exact = (
-            ExactValues(self.mdp, self.learner, self._rollouts.num_envs) if self.mdp else None
-        )
+    def __init__(self, source: Source, plan: Plan, inherited: Inheritance | None = None) -> None:
+        self.plan, self._source, self._rollouts = plan, source, plan.rollouts
+        self.metrics = Metrics(plan.settings.log_info)
+        self.state = plan.first_state(inherited)
+        self.best, self._best_return = self.state.policy, None
+        self._schedule = _INHERITED_SCHEDULE if inherited else Schedule()
+        self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
+        self._tracker = EpisodeTracker(plan.rollouts.num_envs)
+        self._exact = plan.mdp and ExactValues(plan.mdp, plan.learner, plan.rollouts.num_envs)
         self._learned: dict[str, float] = {}
+        self._scouting: bool | None = None
+        self._in_flight: dict[str, Any] | None = None
 
     @property
-    def steps(self) -> int:
-        return self._tracker.steps
+    def usage(self) -> Usage:
+        return Usage(self._tracker.steps, self.metrics.updates, self.metrics.seconds)
+
+    @property
+    def done(self) -> float:
+        return self.plan.budget.share(self.usage)
 
     def run(self) -> Generator[Progress, None, None]:
-        with (
-            ThreadPoolExecutor(max_workers=3) as helpers,
-            closing(collector_for(self._source, self._rollouts)) as collector,
-        ):
-            # A step on no data, thrown away, compiles the learner while the collector compiles.
-            self._compiling = helpers.submit(
-                self.learner.step, self.state, self._blank, Position(0, 1.0, 1.0), True, helpers
+        with one_blas_thread(), ThreadPoolExecutor(max_workers=3) as self._helpers:
+            expected = self.plan.budget.expected_steps(
+                self._rollouts.num_envs * self._rollouts.length
             )
-            batches = self._episodes if self._rollouts.one_episode else self._segments
-            yield from batches(collector, helpers)
+            staffing = Staffing(self.plan.workers, expected - self._tracker.steps, self._warm_up)
+            with closing(collector_for(self._source, self._rollouts, staffing)) as self._collector:
+                yield from self._episodes() if self._rollouts.one_episode else self._segments()
 
-    def _segments(self, collector: Collector, helpers: Executor) -> Generator[Progress, None, None]:
+    def snapshot(self) -> dict[str, Any]:
+        """All that the rest of the run depends on. Take it before `run`, or at a row of it."""
+        in_flight = self.metrics.updates and not self._rollouts.one_episode
+        return {
+            "learner": trees.named_leaves(self.state),
+            "best": trees.named_leaves(self.best),
+            "best_return": self._best_return,
+            "budget": self.plan.budget,
+            "schedule": self._schedule,
+            "scouting": self._scouting,
+            "metrics": self.metrics.snapshot(),
+            "tracker": self._tracker.snapshot(),
+            "env_rng": self._env_rng.bit_generator.state,
+            "exact": self._exact and self._exact.snapshot(),
+            "learned": list(self._learned.items()),
+            "envs": self._collector.snapshot() if in_flight else None,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.state = trees.with_leaves(self.state, saved["learner"])
+        self.best = trees.with_leaves(self.best, saved["best"])
+        self._best_return, self._learned = saved["best_return"], dict(saved["learned"])
+        self.metrics.restore(saved["metrics"])
+        self._tracker.restore(saved["tracker"])
+        budgets = Budget(*saved["budget"]), self.plan.budget
+        self._schedule = Schedule(*saved["schedule"]).moved(*budgets, self.usage)
+        self._env_rng.bit_generator.state = saved["env_rng"]
+        if self._exact:
+            self._exact.restore(saved["exact"])
+        self._in_flight, self._scouting = saved["envs"], saved["scouting"]
+
+    def _warm_up(self) -> None:
+        """A step on no data, thrown away, compiles the learner while the collector starts."""
+        blank = padding(self.plan.facts, self._rollouts, np)
+        nothing = self.state, blank, Position(0, 1.0, 1.0, 1.0), True, self._helpers
+        self._compiling = self._helpers.submit(self.plan.learner.step, *nothing)
+
+    def _segments(self) -> Generator[Progress, None, None]:
         copies, length = self._rollouts.num_envs, self._rollouts.length
         # First episodes are cut unevenly, or each batch would show all copies at the same stage.
-        time_limit = min(self._source.facts.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
-        self._reset(collector, np.arange(copies) * time_limit // copies)
+        time_limit = min(self.plan.facts.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
+        self._reset(np.arange(copies) * time_limit // copies)
         # What whole rollouts leave over goes first, where the data is worth least.
-        if odd_steps := (self._budget.steps_left_each(0, copies) or 0) % length:
-            _, episodes = self._collect(collector, odd_steps)
-            yield Progress(self._done, episodes, None)
-        while (spent := self._done) < 1:
-            trajectory, episodes = self._collect(collector, length)
-            self._learn(trajectory, spent, helpers)
-            yield self._progress(trajectory, episodes)
+        left = self.plan.budget.steps_left_each(self._tracker.steps, copies) or 0
+        if left > length and left % length:
+            _, episodes = self._record(self._collect(left % length))
+            yield Progress(self.done, episodes, None)
+        while (spent := self.done) < 1 or not self.metrics.updates:
+            steps = self._steps_allowed()
+            trajectory = self._collect(steps)
+            rows, episodes = self._record(trajectory)
+            if self._scouting is None and self._rollouts.roams:
+                self._scouting = needs_scouts(rows, self.plan.facts.actions)
+            # A vector env, whose resets take rows, leaves a short rollout for the end.
+            self._learn_if(2 * steps > length and rows.valid.any(), trajectory, spent)
+            yield self._progress(rows, episodes)
 
-    def _episodes(self, collector: Collector, helpers: Executor) -> Generator[Progress, None, None]:
+    def _episodes(self) -> Generator[Progress, None, None]:
         copies, length = self._rollouts.num_envs, self._rollouts.length
-        while (spent := self._done) < 1:
-            limit = min(self._budget.steps_left_each(self.steps, copies) or length, length)
-            self._reset(collector, np.full(copies, limit))
-            trajectory, episodes = self._collect(collector, limit)
-            if limit < length and len(episodes) < copies and self.metrics.rows:
-                # The budget ran out inside an episode, whose returns would mislead.
-                self._learned |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
-            else:
-                self._learn(trajectory, spent, helpers)
-            yield self._progress(trajectory, episodes)
+        while (spent := self.done) < 1 or not self.metrics.updates:
+            self._reset(np.full(copies, limit := self._steps_allowed()))
+            trajectory = self._collect(limit)
+            rows, episodes = self._record(trajectory)
+            # If the budget ran out inside an episode, its returns would mislead.
+            self._learn_if(limit == length or len(episodes) == copies, trajectory, spent)
+            yield self._progress(rows, episodes)
 
-    @property
-    def _done(self) -> float:
-        return self._budget.share_spent(self.steps, len(self.metrics.rows))
+    def _steps_allowed(self) -> int:
+        left = self.plan.budget.steps_left_each(self._tracker.steps, self._rollouts.num_envs)
+        return min(left or self._rollouts.length, self._rollouts.length)
 
-    def _reset(self, collector: Collector, limits: np.ndarray) -> None:
-        collector.reset(env_seeds(self._env_rng, len(limits)), limits.astype(np.int32))
+    def _reset(self, limits: np.ndarray) -> None:
+        self._collector.reset(env_seeds(self._env_rng, len(limits)), limits.astype(np.int32))
 
-    def _collect(self, collector: Collector, steps: int) -> tuple[Trajectory, list[Episode]]:
-        policy = self.state.policy
-        trajectory = collector.collect(policy, steps, roaming(self._done, policy.action_space.size))
-        require_usable(trajectory, policy.observation_space, self._tracker.steps_by_copy)
-        episodes = [each for each in self._tracker.add(trajectory) if not each.abandoned]
+    def _collect(self, steps: int) -> Trajectory:
+        policy, (saved, self._in_flight) = self.state.policy, (self._in_flight, None)
+        wandering = roaming(self._schedule.at(self.done), bool(self._scouting))
+        if saved is None:
+            return self._collector.collect(policy, steps, wandering)
+        self._collector.restore(saved)
+        trajectory = self._collector.collect(policy, steps, wandering)
+        if lost := self._collector.lost_episodes():
+            self._tracker.forget(lost)
+            warnings.warn(
+                f"The episodes in flight in {len(lost)} of {self._rollouts.num_envs} env copies "
+                "could not be replayed, so new episodes were started. The run goes on, but not "
+                "exactly as an unbroken one would have.",
+                stacklevel=1,
+            )
+        return trajectory
+
+    def _record(self, trajectory: Trajectory) -> tuple[Trajectory, list[Episode]]:
+        rows = jax.tree.map(np.asarray, trajectory)
+        require_usable(rows, self.plan.facts, self._tracker.steps_by_copy)
+        episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
-        return trajectory, episodes
+        return rows, episodes
 
-    def _learn(self, trajectory: Trajectory, spent: float, helpers: Executor) -> None:
+    def _learn_if(self, complete: bool, trajectory: Trajectory, spent: float) -> None:
         """Measurements stay in the rows until the next ones replace them."""
+        number, self._acted = self.metrics.updates, self.state.policy
+        if number and not complete:
+            self._learned |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
+            return
         self._compiling.result()
-        number = len(self.metrics.rows)
         measure = self._measures(number)
         exact = self._exact.at(self.state) if self._exact and measure else {}
-        position = Position(
-            number, 1.0 - spent, self._budget.planned_updates(self.steps, number + 1)
-        )
-        self.state, learned = self.learner.step(self.state, trajectory, position, measure, helpers)
+        planned = self.plan.budget.planned_updates(self.usage._replace(updates=number + 1))
+        position = Position(number, 1.0 - self._schedule.at(spent), 1.0 - spent, planned)
+        learner = self.plan.learner
+        state, learned = learner.step(self.state, trajectory, position, measure, self._helpers)
         self._learned.pop("incomplete", None)
-        self._learned |= learned | exact
+        self._learned |= {name: np.asarray(value).item() for name, value in learned.items()} | exact
+        self.state = state
 
     def _measures(self, number: int) -> bool:
         return (
             number < 2  # smoothness needs a step to have been taken
             or number % _UPDATES_BETWEEN_MEASUREMENTS == 0
-            or self.learner.update.reads_constants
+            or self.plan.learner.update.reads_constants
             or (self._exact is not None and self._exact.is_cheap)
             or (self._rollouts.num_envs == 1 and self._rollouts.one_episode)
         )
 
-    def _progress(self, trajectory: Trajectory, episodes: list[Episode]) -> Progress:
-        row = self.metrics.add_row(self.steps, trajectory, self._learned)
-        return Progress(self._done, episodes, row)
+    def _progress(self, rows: Trajectory, episodes: list[Episode]) -> Progress:
+        row = self.metrics.add_row(self._tracker.steps, rows, self._learned)
+        if (reached := settled_return(row)) is None:
+            self.best = self.state.policy
+        elif self._best_return is None or reached >= self._best_return:
+            self.best, self._best_return = self._acted, reached
+        return Progress(self.done, episodes, row)

@@ -19,9 +19,9 @@ _RECENT_EPISODES = 10
 class Metrics:
     def __init__(self, log_info: tuple[str, ...]) -> None:
         self.rows: list[Row] = []
+        self.updates = self.episodes = 0
         self._log_info = log_info
         self._started = time.perf_counter()
-        self._episodes = 0
         self._unreported: list[Episode] = []
         self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
 
@@ -30,28 +30,42 @@ class Metrics:
         return time.perf_counter() - self._started
 
     def add_episodes(self, episodes: list[Episode]) -> None:
-        self._episodes += len(episodes)
+        self.episodes += len(episodes)
         self._unreported += episodes
         self._recent += episodes
 
     def add_row(self, step: int, trajectory: Trajectory, learned: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
-        self._unreported = []
+        self._unreported, self.updates = [], self.updates + 1
         row = {
-            "update": len(self.rows) + 1,
+            "update": self.updates,
             "step": step,
             "seconds": self.seconds,
-            "episodes": self._episodes,
-            "episode_return": fmean(each.total_reward for each in episodes) if episodes else None,
-            "episode_length": fmean(each.length for each in episodes) if episodes else None,
-            "reward": _mean(np.asarray(trajectory.reward)[np.asarray(trajectory.valid)]),
+            "episodes": self.episodes,
+            "episode_return": fmean([each.total_reward for each in episodes]) if episodes else None,
+            "episode_length": fmean([each.length for each in episodes]) if episodes else None,
+            "reward": _mean(trajectory.reward[trajectory.valid]),
             **{name: value if math.isfinite(value) else None for name, value in learned.items()},
         }
         for key, last in mean_info(episodes, self._log_info).items():
-            values = np.asarray(trajectory.info[key])[np.asarray(trajectory.valid)]
+            values = trajectory.info[key][trajectory.valid]
             row |= {f"info/{key}": last, f"info_per_step/{key}": _mean(values[np.isfinite(values)])}
         self.rows.append(row)
         return row
+
+    def snapshot(self) -> dict[str, Any]:
+        counts = {"updates": self.updates, "episodes": self.episodes, "seconds": self.seconds}
+        return counts | {"recent": [each._asdict() for each in self._recent]}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.updates, self.episodes = saved["updates"], saved["episodes"]
+        self._started = time.perf_counter() - saved["seconds"]
+        self._recent.extend(Episode(**each) for each in saved["recent"])
+
+
+def settled_return(row: Row) -> float | None:
+    """The row's return, once it is a mean over enough episodes to act on."""
+    return row["episode_return"] if row["episodes"] >= _RECENT_EPISODES else None
 
 
 def _mean(values: np.ndarray) -> float | None:

@@ -26,7 +26,8 @@ from surefoot.training.learner import Learner
 
 
 def auto(choices: Choices) -> Learner:
-    direction = Kronecker(choices.facts.action_space)
+    # Kronecker factors need layers that are known.
+    direction = ConjugateGradient() if choices.is_given("actor") else Kronecker()
     update = SingleStep(direction, _step_rule(choices, "fixed"), _exploration(choices, "paced"))
     return Learner(_advantages(choices), update)
 
@@ -78,9 +79,11 @@ RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
 
 
 def _advantages(
-    choices: Choices, *, replayed: int = 3, epochs: int = 4, gae_lambda: float = 0.85
+    choices: Choices, *, replayed: int = 3, epochs: int = 4, gae_lambda: float = 0.8
 ) -> GeneralisedAdvantage:
     """Replay makes the critic good enough to be trusted with a lower λ."""
+    if choices.facts.observations.images:
+        replayed, epochs = 0, min(epochs, 4)  # a pass over images costs a hundred times as much
     epochs = choices.take("epochs", epochs)
     minibatches = choices.minibatches(whole_episodes=False, batches=1 + replayed)
     critic_fit = CriticFit(choices.critic_hidden(), epochs, minibatches, replayed)
@@ -106,7 +109,7 @@ def _returns(choices: Choices, rule: StepRule) -> MonteCarlo:
 
 def _exploration(choices: Choices, default: ExplorationName = "free") -> Exploration:
     paced = choices.take("exploration", default) == "paced"
-    return Exploration(choices.facts.action_space, choices.take("entropy_coef", 0.0), paced)
+    return Exploration(choices.facts.actions, choices.take("entropy_coef", 0.0), paced)
 
 
 def _step_rule(choices: Choices, *beyond_kl: StepRuleName) -> StepRule:

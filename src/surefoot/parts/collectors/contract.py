@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 from surefoot.errors import EnvError
 from surefoot.maths.distributions import correlated_noise
 from surefoot.parts.envs.kinds import EnvFacts
+from surefoot.parts.networks.network import MEMORY_SIZE
 from surefoot.parts.policy import Policy
-from surefoot.parts.spaces import Discrete, Space
+from surefoot.parts.spaces.actions import Actions
+from surefoot.parts.spaces.kinds import Leaf
 from surefoot.parts.trajectory import Trajectory
 
 NO_LIMIT = 0
@@ -35,6 +37,8 @@ class Rollouts:
     log_info: tuple[str, ...] = ()
     roams: bool = False
     """Whether `collect` heeds its `Roaming`. Only continuous actions can."""
+    memory: bool = False
+    """Whether the policy has one."""
 
 
 class Roaming(NamedTuple):
@@ -61,25 +65,37 @@ class Collector(Protocol):
         """Go on for up to `steps` steps in each copy. Rows beyond them are padding."""
         ...
 
+    def snapshot(self) -> dict[str, Any]:
+        """The episodes in flight, as arrays and JSON's values."""
+        ...
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """After a `reset`, go on from a snapshot instead, in every copy that can."""
+        ...
+
+    def lost_episodes(self) -> list[int]:
+        """The copies that could not, once the next rollout has been collected."""
+        ...
+
     def close(self) -> None: ...
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def action_noise(
-    space: Space, rollouts: Rollouts, seeds: Array, count: Array, roaming: Roaming
-) -> tuple[Array, ...]:
-    """The noise of rollout number `count`, then any pushes, each [time, env copy, action size]."""
+    actions: Actions, rollouts: Rollouts, seeds: Array, count: Array, roaming: Roaming
+) -> tuple[Array, Array | None]:
+    """The noise of rollout number `count`, and any pushes, each [time, env copy, noise size]."""
     length = rollouts.length
     if rollouts.greedy:
-        return (jnp.zeros((length, rollouts.num_envs, space.size), jnp.float32),)
+        return jnp.zeros((length, rollouts.num_envs, actions.noise_size), jnp.float32), None
     held = math.ceil(length / _PUSH_STEPS) if rollouts.roams else 0
 
     def for_copy(seed: Array) -> Array:
-        return space.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
+        return actions.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
 
     drawn = jax.vmap(for_copy, out_axes=1)(seeds)
     if not rollouts.roams:
-        return (drawn,)
+        return drawn, None
     noise = correlated_noise(drawn[:length], jnp.float32(roaming.correlation))
     scouts = np.arange(rollouts.num_envs)[None, :, None] % _COPIES_PER_SCOUT == 0
     pushes = drawn[length + np.arange(length) // _PUSH_STEPS]
@@ -91,30 +107,34 @@ def padding(
 ) -> Trajectory:
     """A trajectory with no valid row yet, in NumPy's or JAX's arrays."""
     rows = (rollouts.length, rollouts.num_envs)
-    seen, acted = facts.observation_space, facts.action_space
-    filler = seen.start if isinstance(seen, Discrete) else 0
-    sample_shape = () if isinstance(acted, Discrete) else (acted.size,)
     correlation = None
     if rollouts.roams:
         follows = xp.broadcast_to(xp.arange(rollouts.length)[:, None] > 0, rows)
         correlation = (roaming.correlation * follows).astype(np.float32)
     return Trajectory(
-        obs=xp.full(rows + seen.shape, filler, seen.stored_dtype),
-        action=xp.zeros(rows + sample_shape, acted.stored_dtype),
+        obs=facts.observations.blank(rows, xp),
+        action=facts.actions.blank(rows, xp),
         reward=xp.zeros(rows, float),
-        next_obs=xp.full(rows + seen.shape, filler, seen.stored_dtype),
+        next_obs=facts.observations.blank(rows, xp),
         terminated=xp.zeros(rows, bool),
         truncated=xp.zeros(rows, bool),
         abandoned=xp.zeros(rows, bool),
         valid=xp.zeros(rows, bool),
         info={key: xp.full(rows, np.nan, float) for key in rollouts.log_info},
         correlation=correlation,
+        mask=xp.ones((*rows, facts.actions.options), bool) if facts.may_mask else None,
+        memory=blank_memory(rollouts, rows, xp),
+        next_memory=blank_memory(rollouts, rows, xp),
     )
 
 
-def require_shape(shape: tuple[int, ...], space: Space) -> None:
-    if shape != space.shape:
+def blank_memory(rollouts: Rollouts, rows: tuple[int, ...], xp: ModuleType) -> Any:
+    return xp.zeros((*rows, MEMORY_SIZE), np.float32) if rollouts.memory else None
+
+
+def require_shape(shape: tuple[int, ...], leaf: Leaf) -> None:
+    if shape != leaf.shape:
         raise EnvError(
             f"The env gave an observation of shape {shape}, "
-            f"but its observation_space has shape {space.shape}."
+            f"where its observation_space has shape {leaf.shape}."
         )

@@ -1,5 +1,6 @@
 """A compiled loop over pure-JAX envs."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -17,18 +18,23 @@ from surefoot.parts.collectors.contract import (
     Roaming,
     Rollouts,
     action_noise,
+    blank_memory,
     padding,
     require_shape,
 )
 from surefoot.parts.envs.kinds import DeviceSource
-from surefoot.parts.policy import Policy
+from surefoot.parts.policy import Decision, Moment, Policy
+from surefoot.parts.spaces.kinds import nested
+from surefoot.parts.spaces.observations import MASK_KEY, Stored
 from surefoot.parts.trajectory import Trajectory
 
 
 class Episode(NamedTuple):
     """The episode in flight in one env copy."""
 
-    obs: Array
+    obs: Stored
+    mask: Array | None
+    memory: Array | None
     state: Any
     age: Array
     limit: Array
@@ -51,6 +57,20 @@ class DeviceCollector:
         )
         self._count += 1
         return rows
+
+    def snapshot(self) -> dict[str, Any]:
+        state = trees.named_leaves({"episodes": self._episodes, "keys": self._keys})
+        return {"seeds": self._seeds, "count": self._count, "state": state}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._seeds, self._count = saved["seeds"], saved["count"]
+        state = {"episodes": self._episodes, "keys": self._keys}
+        self._lost = not trees.has_layout(state, saved.get("state", {}))
+        if not self._lost:
+            self._episodes, self._keys = trees.with_leaves(state, saved["state"]).values()
+
+    def lost_episodes(self) -> list[int]:
+        return list(range(self._rollouts.num_envs)) if self._lost else []
 
     def close(self) -> None:
         """Pure functions hold nothing open."""
@@ -75,19 +95,19 @@ class DeviceCollector:
         roaming: Roaming,
     ) -> tuple[Episode, Array, Trajectory]:
         # Random numbers cost far less in bulk than inside the loop.
-        noise = action_noise(self._facts.action_space, self._rollouts, seeds, count, roaming)
+        noise = action_noise(self._facts.actions, self._rollouts, seeds, count, roaming)
         shape = (self._rollouts.length + 1, 2)
         drawn = jax.vmap(lambda key: jax.random.split(key, shape), out_axes=2)(keys)
 
         def unfinished(carry: tuple[Array, Episode, Trajectory]) -> Array:
             time, episodes, _ = carry
-            return (time < steps) & episodes.playing.any()
+            return (time < steps) & (episodes.playing.any() if self._rollouts.one_episode else True)
 
         def advance(carry: tuple[Array, Episode, Trajectory]) -> tuple[Array, Episode, Trajectory]:
             time, episodes, rows = carry
             step_keys, reset_keys = drawn[time]
-            sample, action = policy.decide(episodes.obs, *trees.take(noise, time))
-            episodes, row = jax.vmap(self._step)(step_keys, episodes, sample, action)
+            moment = Moment(episodes.obs, episodes.mask, episodes.memory, *trees.take(noise, time))
+            episodes, row = jax.vmap(self._step)(step_keys, episodes, policy.decide(moment))
             if not self._rollouts.one_episode:
                 episodes = jax.lax.cond(
                     row.ended.any(),
@@ -105,49 +125,68 @@ class DeviceCollector:
     def _new_episode(self, key: Array) -> Episode:
         obs, state = self._env.reset(key)
         # A loop's state must keep its types, but envs often reset a float to the integer 0.
-        space = self._facts.action_space
-        action = jax.ShapeDtypeStruct(space.shape, space.stored_dtype)
+        actions = self._facts.actions
+        action = nested(actions.space, iter(actions.decode(actions.blank((), np))))
         stepped = jax.eval_shape(self._env.step, key, state, action)
         if len(stepped) != 6:
             raise EnvError(
                 "A pure-JAX env's step must return (obs, state, reward, terminated, truncated, "
                 f"info), but this one returns {len(stepped)} values."
             )
+        if MASK_KEY in stepped[5] and actions.choices and not self._facts.may_mask:
+            raise EnvError(
+                f"A pure-JAX env's reset has no info, so info[{MASK_KEY!r}] would miss the first "
+                "step. Give the env a method action_masks(state) instead."
+            )
         state = jax.tree.map(_widened, state, stepped[1])
-        return Episode(self._stored(obs), state, jnp.int32(0), jnp.int32(NO_LIMIT), jnp.bool(True))
+        memory = blank_memory(self._rollouts, (), jnp)
+        counters = jnp.int32(0), jnp.int32(NO_LIMIT), jnp.bool(True)
+        return Episode(self._stored(obs), self._mask(obs, state), memory, state, *counters)
 
     def _restart_if_ended(self, key: Array, episode: Episode) -> Episode:
         return trees.select(episode.playing, episode, self._new_episode(key))
 
-    def _step(
-        self, key: Array, episode: Episode, sample: Array, action: Array
-    ) -> tuple[Episode, Trajectory]:
+    def _step(self, key: Array, episode: Episode, decision: Decision) -> tuple[Episode, Trajectory]:
+        action = nested(self._facts.actions.space, iter(decision.action))
         obs, state, reward, terminated, truncated, info = self._env.step(key, episode.state, action)
-        obs, age, valid = self._stored(obs), episode.age + 1, episode.playing
+        age, valid = episode.age + 1, episode.playing
         terminated, truncated = _scalar(terminated, bool), _scalar(truncated, bool)
         if self._facts.time_limit is not None:
             truncated |= age >= self._facts.time_limit
         abandoned = (age == episode.limit) & ~(terminated | truncated)
         row = Trajectory(
             obs=episode.obs,
-            action=sample,
+            action=decision.sample,
             reward=jnp.where(valid, _scalar(reward, float), 0),
-            next_obs=jnp.where(valid, obs, episode.obs),
+            next_obs=trees.select(valid, self._stored(obs), episode.obs),
             terminated=valid & terminated,
             truncated=valid & (truncated | abandoned),
             abandoned=valid & abandoned,
             valid=valid,
             info={name: _logged(info, name) for name in self._rollouts.log_info},
+            mask=episode.mask,
+            memory=episode.memory,
+            next_memory=decision.memory,
         )
-        state = jax.tree.map(_widened, state, episode.state)
-        return Episode(row.next_obs, state, age, episode.limit, valid & ~row.ended), row
+        state, playing = jax.tree.map(_widened, state, episode.state), valid & ~row.ended
+        mask = trees.select(playing, self._mask(obs, state), episode.mask)
+        return Episode(row.next_obs, mask, decision.memory, state, age, episode.limit, playing), row
 
-    def _stored(self, obs: Any) -> Array:
-        space, obs = self._facts.observation_space, jnp.asarray(obs)
-        if obs.size == 1 == np.prod(space.shape):
-            obs = obs.reshape(space.shape)
-        require_shape(obs.shape, space)
-        return obs.astype(space.stored_dtype)
+    def _stored(self, obs: Any) -> Stored:
+        observations, stored = self._facts.observations, []
+        blank, parts = observations.blank((), np), map(jnp.asarray, observations.split(obs))
+        for leaf, held, part in zip(observations.leaves.values(), blank, parts, strict=True):
+            if part.size == 1 == math.prod(leaf.shape):
+                part = part.reshape(leaf.shape)
+            require_shape(part.shape, leaf)
+            stored.append(part.astype(held.dtype))
+        return tuple(stored)
+
+    def _mask(self, obs: Any, state: Any) -> Array | None:
+        if not self._facts.may_mask:
+            return None
+        method = getattr(self._env, "action_masks", None)
+        return self._facts.actions.flat_mask(method(state) if method else obs[MASK_KEY], xp=jnp)
 
 
 def _widened(leaf: Any, other: Any) -> Array:

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 from jax import Array
 
+from surefoot.env_names import extra_module
 from surefoot.errors import EnvError, suggestion
 
 
@@ -37,12 +38,7 @@ class GymnaxEnv:
 
 def make_gymnax(env_id: str, **kwargs: Any) -> GymnaxEnv:
     """Keywords set the env's parameters, or else go to its constructor."""
-    try:
-        import gymnax
-    except ModuleNotFoundError as error:
-        raise EnvError(
-            "gymnax envs need the 'gymnax' extra. Install it with: pip install 'gymnax>=1.0'"
-        ) from error
+    gymnax = extra_module("gymnax", "gymnax envs", "'gymnax>=1.0'")
     if env_id not in gymnax.registered_envs:
         raise EnvError(f"gymnax has no env {env_id!r}.{suggestion(env_id, gymnax.registered_envs)}")
     parameter_names = {field.name for field in fields(gymnax.make(env_id)[1])}
@@ -55,6 +51,10 @@ def _to_gymnasium(space: Any) -> Any:
     """Any other space passes through, to be refused by name."""
     if isinstance(space, gym.Space):
         return space
+    if isinstance(parts := getattr(space, "spaces", None), Mapping):
+        return gym.spaces.Dict({key: _to_gymnasium(part) for key, part in parts.items()})
+    if parts is not None:
+        return gym.spaces.Tuple(map(_to_gymnasium, parts))
     if hasattr(space, "n"):
         return gym.spaces.Discrete(int(space.n))
     if hasattr(space, "low"):

@@ -1,21 +1,27 @@
-"""The two kinds of env that collectors run. Neither ever resets itself."""
+"""The kinds of env that collectors run."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import gymnasium as gym
 from jax import Array
 
-from surefoot.parts.spaces import Space
-from surefoot.tabular.mdp import MDP
+from surefoot.parts.spaces.actions import Actions
+from surefoot.parts.spaces.observations import Observations
+
+if TYPE_CHECKING:
+    from surefoot.tabular.mdp import MDP
+
+Maker: TypeAlias = Callable[[], gym.Env[Any, Any]]
 
 
 @runtime_checkable
 class JaxEnv(Protocol):
     """One instance of an env written as pure JAX functions. Surefoot batches and resets it.
 
-    The spaces are Gymnasium's. An optional `max_episode_steps` attribute sets a time limit.
+    The spaces are Gymnasium's. An optional `max_episode_steps` attribute sets a time limit, and
+    an optional `action_masks(state)` method says which actions are legal.
     """
 
     @property
@@ -39,10 +45,12 @@ class JaxEnv(Protocol):
 class EnvFacts:
     """What defaults may depend on."""
 
-    observation_space: Space
-    action_space: Space
+    observations: Observations
+    actions: Actions
     time_limit: int | None
-    mdp: MDP | None = None
+    may_mask: bool
+    """Whether trajectories carry masks. A host env with choices may give one at any step."""
+    mdp: "MDP | None" = None
     """The exact model, where the env is a finite MDP."""
 
 
@@ -52,11 +60,34 @@ class HostSource:
 
     facts: EnvFacts
     first: gym.Env[Any, Any]
-    make: Callable[[], gym.Env[Any, Any]] | None
+    make: Maker | None
     """None for an instance that the user lent: it is neither copied nor closed."""
+
+    @property
+    def copies(self) -> int | None:
+        """None if there can be any number."""
+        return None if self.make else 1
 
     def close(self) -> None:
         if self.make is not None:
+            self.first.close()
+
+
+@dataclass(frozen=True)
+class VectorSource:
+    facts: EnvFacts
+    first: gym.vector.VectorEnv[Any, Any, Any]
+    lent: bool
+    remake: Callable[[int, int], gym.vector.VectorEnv[Any, Any, Any]] | None = None
+    """Builds one for a number of copies and a seed."""
+    seeds_on_reset: bool = True
+
+    @property
+    def copies(self) -> int | None:
+        return None if self.remake else self.first.num_envs
+
+    def close(self) -> None:
+        if not self.lent:
             self.first.close()
 
 
@@ -65,8 +96,10 @@ class DeviceSource:
     facts: EnvFacts
     env: JaxEnv
 
+    copies = None
+
     def close(self) -> None:
         """Pure functions hold nothing open."""
 
 
-Source: TypeAlias = HostSource | DeviceSource
+Source: TypeAlias = HostSource | VectorSource | DeviceSource

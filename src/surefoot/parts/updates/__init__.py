@@ -4,8 +4,8 @@ from typing import Any, Protocol
 
 from jax import Array
 
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.policy import Actor
 
 
 class Update(Protocol):

@@ -1,5 +1,6 @@
 """PPO's update: epochs of Adam on the clipped surrogate."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +11,8 @@ from jax import Array
 
 from surefoot.maths import trees
 from surefoot.maths.shuffle import minibatch_rows
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.policy import Actor
 from surefoot.parts.updates.ray import Ray
 from surefoot.parts.updates.step_rules import decayed
 
@@ -47,18 +48,22 @@ class ClippedEpochs:
     def apply(
         self, state: ClippedState, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, ClippedState, dict[str, Array]]:
-        batch = trees.merge_leading_axes(batch.unitless())
-        data = (batch, batch.log_probs(actor))
+        batch = batch.unitless()
+        if batch.features.memory is None:
+            drawn, axis = trees.merge_leading_axes(batch), 0
+        else:
+            # A recurrent policy needs whole stretches of time, at least one for each minibatch.
+            drawn, axis = batch.in_pieces(math.ceil(self.minibatches / batch.valid.shape[1])), 1
+        data = (drawn, drawn.log_probs(actor))
 
         def ascend(carry: tuple[Actor, Any], rows: Array) -> tuple[tuple[Actor, Any], Array]:
             moved, optimiser = carry
-            gradient, clipped = jax.grad(self.objective, has_aux=True)(
-                moved, *trees.take(data, rows)
-            )
+            minibatch = trees.take(data, (slice(None),) * axis + (rows,))
+            gradient, clipped = jax.grad(self.objective, has_aux=True)(moved, *minibatch)
             direction, optimiser = _ADAM.update(gradient, optimiser)
             return (trees.add_scaled(moved, state.rate, direction), optimiser), clipped
 
-        order = minibatch_rows(tick.key, batch.valid.size, self.epochs, self.minibatches)
+        order = minibatch_rows(tick.key, drawn.valid.shape[axis], self.epochs, self.minibatches)
         (moved, optimiser), clipped = jax.lax.scan(ascend, (actor, state.optimiser), order)
 
         rate, info = state.rate, {"step_size": state.rate, "clip_fraction": clipped.mean()}

@@ -6,8 +6,8 @@ import jax
 from jax.scipy.sparse.linalg import cg
 
 from surefoot.maths import trees
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.policy import Actor
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class Plain:
         return None
 
     def propose(
-        self, state: None, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+        self, state: None, actor: Actor, gradient: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, None]:
-        return trees.scale(rows.valid.sum() * rows.unit, gradient), None
+        return trees.scale(batch.valid.sum() * batch.unit, gradient), None
 
 
 @dataclass(frozen=True)
@@ -34,10 +34,10 @@ class ConjugateGradient:
         return None
 
     def propose(
-        self, state: None, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+        self, state: None, actor: Actor, gradient: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, None]:
         # F is the Hessian of the KL from the present policy.
-        _, fisher_times = jax.linearize(jax.grad(lambda moved: rows.kl(actor, moved)), actor)
+        _, fisher_times = jax.linearize(jax.grad(lambda moved: batch.kl(actor, moved)), actor)
 
         def damped_times(vector: Actor) -> Actor:
             return trees.add_scaled(fisher_times(vector), self.damping, vector)

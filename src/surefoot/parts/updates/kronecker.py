@@ -1,20 +1,22 @@
 """The natural gradient, with the Fisher matrix as one Kronecker product a layer (K-FAC).
 
 A layer's block is taken as E[a aᵀ] ⊗ E[g gᵀ], with a its input and g the score in its output.
+Where a layer serves many tiles of an image, a is averaged over them and g gᵀ is summed.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from surefoot.maths import trees
+from surefoot.maths.arrays import pytree
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
-from surefoot.parts.networks import Dense, Lookup, Network
-from surefoot.parts.policy import Actor
-from surefoot.parts.spaces import Space
+from surefoot.parts.networks.layers import Dense, Lookup
 
 _NEW_FACTORS_SHARE = 0.3
 _LOG_STD_FISHER = 2.0  # exact for a Gaussian
@@ -31,39 +33,35 @@ class Factors(NamedTuple):
 
 @dataclass(frozen=True)
 class Kronecker:
-    action_space: Space
     damping: float = 0.03
     """Absolute. Scaled to each layer's own factors, it lets the hidden layers take huge steps."""
 
     def init(self, actor: Actor) -> list[Factors]:
-        return [_empty_factors(layer) for layer in actor.network.layers]
+        return list(map(_empty_factors, jax.tree.leaves(actor.network, is_leaf=_is_layer)))
 
     def propose(
-        self, factors: list[Factors], actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+        self, factors: list[Factors], actor: Actor, gradient: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, list[Factors]]:
         share = jnp.maximum(1 / (tick.number + 1), _NEW_FACTORS_SHARE)
-        factors = trees.blend(factors, self._factors(actor, rows, tick.key), share)
-        layers = tuple(map(self._precondition, gradient.network.layers, factors))
+        factors = trees.blend(factors, self._factors(actor, batch, tick.key), share)
+        network = _with_layers(self._precondition, gradient, factors).network
         log_std = trees.scale(1 / (_LOG_STD_FISHER + self.damping), gradient.log_std)
-        return Actor(Network(layers, actor.network.activation), log_std), factors
+        return replace(actor, network=network, log_std=log_std), factors
 
-    def _factors(self, actor: Actor, rows: Batch, key: Array) -> list[Factors]:
+    def _factors(self, actor: Actor, batch: Batch, key: Array) -> list[Factors]:
         # Fresh actions keep the factors independent of the gradient's noise.
-        noise = self.action_space.draw_noise(key, rows.valid.shape)
-        layers = actor.network.layers
+        noise = actor.actions.draw_noise(key, batch.valid.shape)
 
-        def log_likelihood(taps: list[Array]) -> tuple[Array, list[Array]]:
-            outputs, inputs = actor.network.trace(rows.features, taps)
-            distribution = actor.head(outputs)
+        def log_likelihood(tallies: list[Factors]) -> Array:
+            distribution = _with_layers(_Probed, actor, tallies)(batch.features)
             drawn = jax.lax.stop_gradient(distribution.sample(noise))
-            return distribution.log_prob(drawn).sum(), inputs
+            return distribution.log_prob(drawn).sum(where=batch.valid)
 
-        taps = [jnp.zeros((rows.valid.size, layer.weight.shape[1])) for layer in layers]
-        scores, inputs = jax.grad(log_likelihood, has_aux=True)(taps)
-        share = rows.valid / rows.valid.sum()
+        layers = jax.tree.leaves(actor.network, is_leaf=_is_layer)
+        sums = jax.grad(log_likelihood)(self.init(actor))
         return [
-            Factors(_input_moment(layer, seen, share), _second_moment(score, share))
-            for layer, seen, score in zip(layers, inputs, scores, strict=True)
+            Factors(inputs / _rows_in(layer, inputs), scores / batch.valid.sum())
+            for layer, (inputs, scores) in zip(layers, sums, strict=True)
         ]
 
     def _precondition(self, gradient: Dense | Lookup, factors: Factors) -> Dense | Lookup:
@@ -72,6 +70,43 @@ class Kronecker:
             return Lookup(_solve(factors, gradient.weight, self.damping / len(gradient.weight)))
         solved = _solve(factors, jnp.vstack([gradient.weight, gradient.bias]), self.damping)
         return Dense(solved[:-1], solved[-1])
+
+
+@pytree
+class _Probed:
+    """A layer for which the gradient in `tally` is Σ a aᵀ and Σ g gᵀ, over all its uses."""
+
+    layer: Dense | Lookup
+    tally: Factors
+
+    def __call__(self, inputs: Array) -> Array:
+        return _tallied(self.layer(inputs), inputs, self.tally)
+
+
+@jax.custom_vjp
+def _tallied(outputs: Array, inputs: Array, tally: Factors) -> Array:
+    return outputs
+
+
+def _tally_up(kept: tuple[Array, Factors], scores: Array) -> tuple[Array, None, Factors]:
+    inputs, empty = kept
+    if jnp.issubdtype(inputs.dtype, jnp.integer):
+        seen = empty.inputs.at[inputs].add(1)
+    else:
+        seen = _second_moment(jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1))
+    return scores, None, Factors(seen, _second_moment(scores))
+
+
+_tallied.defvjp(lambda outputs, inputs, tally: (outputs, (inputs, tally)), _tally_up)
+
+
+def _is_layer(node: Any) -> bool:
+    return isinstance(node, Dense | Lookup)
+
+
+def _with_layers(change: Callable[..., Any], actor: Actor, factors: list[Factors]) -> Actor:
+    layers, structure = jax.tree.flatten(actor.network, is_leaf=_is_layer)
+    return replace(actor, network=structure.unflatten(map(change, layers, factors)))
 
 
 def _empty_factors(layer: Dense | Lookup) -> Factors:
@@ -83,16 +118,14 @@ def _empty_factors(layer: Dense | Lookup) -> Factors:
     return Factors(first, zeros(outputs))
 
 
-def _input_moment(layer: Dense | Lookup, inputs: Array, share: Array) -> Array:
-    if isinstance(layer, Lookup):
-        return jnp.zeros(len(layer.weight)).at[inputs].add(share)
-    return _second_moment(jnp.pad(inputs, ((0, 0), (0, 1)), constant_values=1), share)
+def _rows_in(layer: Dense | Lookup, summed_inputs: Array) -> Array:
+    """A dense layer's last input is the bias's constant 1."""
+    return summed_inputs.sum() if isinstance(layer, Lookup) else summed_inputs.ravel()[-1]
 
 
-def _second_moment(rows: Array, share: Array) -> Array:
-    if rows.shape[1] > _WIDEST_FULL_FACTOR:
-        return share @ rows**2
-    return (rows * share[:, None]).T @ rows
+def _second_moment(values: Array) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    return (rows**2).sum(0) if rows.shape[1] > _WIDEST_FULL_FACTOR else rows.T @ rows
 
 
 def _solve(factors: Factors, matrix: Array, damping: float) -> Array:

@@ -1,5 +1,6 @@
 """The policies that lie along one direction."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -9,8 +10,8 @@ from jax.typing import ArrayLike
 
 from surefoot.maths import trees
 from surefoot.maths.statistics import ratio
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch
-from surefoot.parts.policy import Actor
 
 _KL_TOLERANCE = 0.03
 _KL_RESOLUTION = 1e-7  # of float32
@@ -32,7 +33,7 @@ class Ray(NamedTuple):
         if self.least_log_std is None or moved.log_std is None:
             return moved
         lift = jnp.maximum(self.least_log_std - moved.log_std.mean(), 0)
-        return Actor(moved.network, moved.log_std + lift)
+        return replace(moved, log_std=moved.log_std + lift)
 
     def size_for(self, kl: ArrayLike) -> Array:
         """The size whose exact mean distance is `kl`, or zero if no step changes the policy."""

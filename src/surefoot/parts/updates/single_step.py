@@ -7,9 +7,9 @@ import jax
 from jax import Array
 
 from surefoot.maths import trees
+from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
 from surefoot.parts.exploration import Exploration
-from surefoot.parts.policy import Actor
 from surefoot.parts.updates.ray import Ray
 from surefoot.parts.updates.step_rules import BoundStep, StepRule
 
@@ -18,9 +18,9 @@ class Direction(Protocol):
     def init(self, actor: Actor) -> Any: ...
 
     def propose(
-        self, state: Any, actor: Actor, gradient: Actor, rows: Batch, tick: Tick
+        self, state: Any, actor: Actor, gradient: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, Any]:
-        """`gradient` is a mean over `rows`, a flat batch, with its weights at unit size."""
+        """`gradient` is a mean over the batch, with its weights at unit size."""
         ...
 
 
@@ -45,15 +45,14 @@ class SingleStep:
     def apply(
         self, state: SingleStepState, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, SingleStepState, dict[str, Array]]:
-        rows = batch.by_copy()
-        gradient = jax.grad(self.surrogate)(actor, rows.unitless(), tick)
-        direction, memory = self.direction.propose(state.direction, actor, gradient, rows, tick)
-        ray = Ray(actor, direction, rows, self.exploration.least_log_std(tick))
+        gradient = jax.grad(self.surrogate)(actor, batch.unitless(), tick)
+        direction, memory = self.direction.propose(state.direction, actor, gradient, batch, tick)
+        ray = Ray(actor, direction, batch, self.exploration.least_log_std(tick))
         size, rule, info = self.rule.length(state.rule, ray, tick)
         moved = trees.select(size > 0, ray.at(size), actor)
         return moved, SingleStepState(memory, rule), {"step_size": size, **info}
 
-    def surrogate(self, actor: Actor, rows: Batch, tick: Tick) -> Array:
+    def surrogate(self, actor: Actor, batch: Batch, tick: Tick) -> Array:
         """A mean over steps whose gradient is the policy gradient, plus exploration's bonus."""
-        bonus = self.exploration.bonus(actor(rows.features), tick)
-        return rows.mean(rows.weight * rows.log_probs(actor) + bonus)
+        bonus = self.exploration.bonus(actor(batch.features), tick)
+        return batch.mean(batch.weight * batch.log_probs(actor) + bonus)

@@ -25,11 +25,7 @@ class StepRule(Protocol):
 
 
 def decayed(budget: ArrayLike, tick: Tick) -> Array:
-    """A budget that falls linearly over the run, so that the last iterates average out noise.
-
-    It also falls with the stakes. Once a task is solved, advantages are the critic's own noise,
-    and full steps along them would walk the policy away.
-    """
+    """A budget that falls linearly over the run, so that the last iterates average out noise."""
     return jnp.maximum(tick.remaining, _LAST_BUDGET_SHARE) * tick.stakes * budget
 
 
@@ -75,7 +71,11 @@ class MeasuredKL:
 
     def length(self, budget: Array, ray: Ray, tick: Tick) -> tuple[Array, Array, dict[str, Array]]:
         slope = t_statistic(ray.batch.unitless().slopes(ray.start, tick.last_step))
-        budget = (budget * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.least, self.most)
+        # In an extended run, the slope may earn back what a run of that length would have left.
+        most = self.most * jnp.maximum(
+            tick.unspent / jnp.maximum(tick.remaining, _LAST_BUDGET_SHARE), 1
+        )
+        budget = (budget * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.least, most)
         kl = decayed(budget, tick)
         return ray.size_for(kl), budget, {"kl_budget": kl, "slope": slope}
 

@@ -1,0 +1,30 @@
+import jax
+from clock import given_work, repeated
+from rejax import PPO
+
+work = given_work()
+settings = work["settings"]
+algorithm = PPO.create(
+    env=work["env"].removeprefix("gymnax/"),
+    num_envs=settings["num_envs"],
+    num_steps=settings["rollout_steps"],
+    num_epochs=settings["epochs"],
+    num_minibatches=settings["minibatches"],
+    agent_kwargs={"hidden_layer_sizes": settings["hidden"], "activation": "tanh"},
+    normalize_observations=False,
+)
+batch = settings["num_envs"] * settings["rollout_steps"]
+updates = max(2**15 // batch, 1)
+state = algorithm.init_state(jax.random.PRNGKey(0))
+# Rejax's own loop over updates, without its evaluations.
+advance = jax.jit(
+    lambda state: jax.lax.fori_loop(0, updates, lambda _, at: algorithm.train_iteration(at), state)
+)
+
+
+def train() -> None:
+    global state
+    state = jax.block_until_ready(advance(state))
+
+
+print(repeated(train, work, updates * batch))

@@ -1,0 +1,165 @@
+"""Which process steps which env copies. The choice never changes a result."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from surefoot.errors import SettingError, WorkerStartError
+from surefoot.parts.collectors.contract import Rollouts
+from surefoot.parts.collectors.copies import Copies
+from surefoot.parts.collectors.shard import Order, Shard
+from surefoot.parts.collectors.vector import VectorCopies
+from surefoot.parts.collectors.worker import Worker
+from surefoot.parts.envs.kinds import EnvFacts, HostSource, Maker, Source, VectorSource
+from surefoot.parts.policy import Policy
+from surefoot.parts.trajectory import Trajectory
+
+_START_SECONDS = 1.0  # of a core, for each worker
+_SHORTEST_TURN = 2e-3  # seconds of stepping that are worth a message each way
+_MOST_PROCESSES_PER_CORE = 4  # for envs that mostly wait
+
+
+@dataclass(frozen=True)
+class Staffing:
+    workers: int | None = 0
+    """None starts them where they pay, and keeps a share of the copies in this process."""
+    expected_steps: int = 0
+    meanwhile: Callable[[], None] = lambda: None
+    """Called once, as the collector begins a slow start that other work could overlap."""
+
+
+def workers_for(source: Source, given: int | None) -> int | None:
+    if isinstance(source, HostSource) and source.make:
+        return given
+    if given:
+        raise SettingError(
+            "workers needs the id or factory of a single Gymnasium env. An instance cannot be "
+            "copied, and vector and pure-JAX envs do their own batching."
+        )
+    return 0
+
+
+class Placement:
+    """Copies are built during the first rollout, once that has shown what a step costs."""
+
+    def __init__(
+        self, source: HostSource | VectorSource, rollouts: Rollouts, staffing: Staffing
+    ) -> None:
+        self._source, self._rollouts, self._staffing = source, rollouts, staffing
+        self._own: Shard | None = None
+        self._own_span = slice(0)
+        self._workers: list[tuple[slice, Worker]] = []
+
+    def play(self, policy: Policy, order: Order) -> list[Trajectory]:
+        if self._own is None and not self._workers:
+            return self._start(policy, order)
+        self._send(order)
+        own = [self._own.play(order.for_copies(self._own_span))] if self._own else []
+        return own + [worker.receive() for _, worker in self._workers]
+
+    def gather(self, method: str) -> list[Any]:
+        """What a method of `Shard` says of each copy."""
+        for _, worker in self._workers:
+            worker.send(method)
+        own = getattr(self._own, method)() if self._own else []
+        return own + [each for _, worker in self._workers for each in worker.receive()]
+
+    def close(self) -> None:
+        self._dismiss()
+        if self._own:
+            self._own.close()
+
+    def _start(self, policy: Policy, order: Order) -> list[Trajectory]:
+        source, copies, workers = self._source, self._rollouts.num_envs, self._staffing.workers
+        if workers is None and isinstance(source, HostSource) and copies > 1:
+            return self._start_by_measure(source, policy, order)
+        if workers:
+            self._hire(policy, _spans(copies, min(workers, copies)))
+        else:
+            self._own, self._own_span = self._shard(policy, copies, first=True), slice(copies)
+        self._staffing.meanwhile()
+        return self.play(policy, order)
+
+    def _start_by_measure(
+        self, source: HostSource, policy: Policy, order: Order
+    ) -> list[Trajectory]:
+        """Copies do not depend on each other, so the first can play its rollout ahead, alone."""
+        copies = self._rollouts.num_envs
+        self._own = own = self._shard(policy, 1, first=True)
+        wall, busy = time.perf_counter(), time.process_time()
+        played = [own.play(order.for_copies(slice(1)))]
+        busy_share = (time.process_time() - busy) / (time.perf_counter() - wall)
+        step = statistics.median(own.step_seconds or [0])
+        self._own_span, *spans = _spans(copies, self._processes(step, busy_share))
+        self._staffing.meanwhile()
+        try:
+            self._hire(policy, spans)
+            self._send(order)
+            theirs = [worker.receive() for _, worker in self._workers]
+        except WorkerStartError:
+            # Workers were our idea, so an env that cannot live in one just stays here.
+            self._dismiss()
+            self._own_span, theirs = slice(copies), []
+        if (count := self._own_span.stop) > 1:
+            rest = self._shard(policy, count - 1, first=False)
+            try:
+                played.append(rest.play(order.for_copies(slice(1, count))))
+            finally:
+                own.envs.take_in(rest.envs)  # type: ignore[attr-defined]
+            if own.memory is not None:
+                own.memory = np.concatenate([own.memory, rest.memory])
+        return played + theirs
+
+    def _processes(self, step_seconds: float, busy_share: float) -> int:
+        """The count that minimises the time to start them plus the time to step."""
+        copies = self._rollouts.num_envs
+        by_run = math.sqrt(step_seconds * self._staffing.expected_steps / _START_SECONDS)
+        by_rollout = step_seconds * copies * self._rollouts.length / _SHORTEST_TURN
+        if (wanted := int(min(by_run, by_rollout, copies))) < 2:
+            return 1
+        from joblib import cpu_count  # it knows of affinity and of a container's quota
+
+        return min(wanted, cpu_count() * (_MOST_PROCESSES_PER_CORE if busy_share < 0.2 else 1))
+
+    def _shard(self, policy: Policy, count: int, first: bool) -> Shard:
+        source, facts, rollouts = self._source, self._source.facts, self._rollouts
+        if isinstance(source, VectorSource):
+            return Shard(VectorCopies(source, rollouts), facts, rollouts, policy)
+        envs = [source.first] * first + [source.make() for _ in range(count - first)]  # type: ignore[misc]
+        return Shard(Copies(envs, source.first, facts, rollouts), facts, rollouts, policy)
+
+    def _hire(self, policy: Policy, spans: list[slice]) -> None:
+        assert isinstance(self._source, HostSource)
+        arguments = self._source.make, self._source.facts, self._rollouts, policy
+        for span in spans:
+            build = partial(_shard_in_worker, *arguments, span.stop - span.start)  # type: ignore[arg-type]
+            self._workers.append((span, Worker(build)))
+
+    def _send(self, order: Order) -> None:
+        for span, worker in self._workers:
+            worker.send("play", order.for_copies(span))
+
+    def _dismiss(self) -> None:
+        workers, self._workers = self._workers, []
+        for _, worker in workers:
+            worker.stop()
+        for _, worker in workers:
+            worker.join()
+
+
+def _shard_in_worker(
+    make: Maker, facts: EnvFacts, rollouts: Rollouts, policy: Policy, count: int
+) -> Shard:
+    envs = Copies([make() for _ in range(count)], None, facts, rollouts)
+    return Shard(envs, facts, rollouts, policy)
+
+
+def _spans(copies: int, parts: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(copies * part // parts for part in range(parts + 1))]

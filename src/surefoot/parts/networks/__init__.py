@@ -1,0 +1,1 @@
+"""Networks: the built-in ones, whose layers are known, and the user's own."""

@@ -1,0 +1,179 @@
+"""Observations: stored as one array for each leaf of their space, and read as `Features`."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.errors import SpaceError
+from surefoot.maths.arrays import for_rows, joined
+from surefoot.parts.spaces.kinds import Box, Discrete, Group, Image, Leaf, Path, Space, leaves_of
+
+Stored: TypeAlias = tuple[Any, ...]
+
+MASK_KEY = "action_mask"
+
+
+class Features(NamedTuple):
+    """What networks read, with any leading axes."""
+
+    vector: Any
+    """Standardised numbers, then one-hot choices. A lone Discrete is its index from zero."""
+    images: tuple[Any, ...] = ()
+    """As stored."""
+    mask: Any = None
+    """True for each option that is legal."""
+    memory: Any = None
+    """The actor's, before it reads this observation."""
+    fresh: Any = None
+    """Whether `memory` does not follow from the row before."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    space: Space
+
+    @cached_property
+    def leaves(self) -> dict[Path, Leaf]:
+        return leaves_of(self.space)
+
+    @cached_property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(leaf for leaf in self.leaves.values() if isinstance(leaf, Image))
+
+    @cached_property
+    def is_index(self) -> bool:
+        return isinstance(self.space, Discrete) and not self.space.shape
+
+    @cached_property
+    def numbers(self) -> int:
+        """How many are standardised."""
+        return sum(math.prod(leaf.shape) for leaf in self.leaves.values() if isinstance(leaf, Box))
+
+    @cached_property
+    def width(self) -> int:
+        """Of the vector, with a lone Discrete as one-hot."""
+        choices = (leaf for leaf in self.leaves.values() if isinstance(leaf, Discrete))
+        return self.numbers + sum(sum(leaf.sizes) for leaf in choices)
+
+    @property
+    def size(self) -> int:
+        """Numbers in one observation's features."""
+        return (1 if self.is_index else self.width) + sum(math.prod(i.shape) for i in self.images)
+
+    @cached_property
+    def holds_mask(self) -> bool:
+        return isinstance(self.space, Group) and MASK_KEY in self.space.keys
+
+    def blank(self, rows: tuple[int, ...], xp: ModuleType) -> Stored:
+        """Members of the space, to be overwritten."""
+        return tuple(
+            xp.full(rows + leaf.shape, _bounds(leaf)[0], np.int32)
+            if isinstance(leaf, Discrete)
+            else xp.zeros(rows + leaf.shape, leaf.dtype)
+            for leaf in self.leaves.values()
+        )
+
+    def split(self, obs: Any) -> list[Any]:
+        """The value of each leaf, as the env gave it."""
+        values = []
+        for path in self.leaves:
+            value = obs
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError) as error:
+                raise SpaceError(
+                    f"Expected an observation in {self.space}, but got a {type(obs).__name__} "
+                    f"with nothing at {''.join(f'[{key!r}]' for key in path)}."
+                ) from error
+            values.append(value)
+        return values
+
+    def admitted(self, stored: Stored) -> list[NDArray[np.bool_]]:
+        """For each leaf, which of its elements are finite or, for a choice, in range."""
+        return list(map(_admitted, self.leaves.values(), stored))
+
+    def checked(self, obs: Any) -> tuple[Stored, tuple[int, ...]]:
+        """A user's observation, or batch of them, as stored, and the shape of the batch."""
+        stored, batches = [], set()
+        for leaf, given in zip(self.leaves.values(), self.split(obs), strict=True):
+            discrete = isinstance(leaf, Discrete)
+            try:
+                values = np.asarray(given, np.float64 if discrete else None)
+                values = values if discrete else values.astype(leaf.dtype, copy=False)
+            except (TypeError, ValueError) as error:
+                raise SpaceError(
+                    f"Expected an observation in {leaf}, but got a {type(given).__name__}."
+                ) from error
+            if leaf.shape not in (values.shape, values.shape[1:]):
+                raise SpaceError(
+                    f"Expected an observation of shape {leaf.shape} or a batch of them, "
+                    f"but got shape {values.shape}."
+                )
+            if not _admitted(leaf, values).all() or (discrete and (values % 1).any()):
+                raise SpaceError(f"The observation {values} is not a finite member of {leaf}.")
+            stored.append(values.astype(np.int32) if discrete else values)
+            batches.add(values.shape[: values.ndim - len(leaf.shape)])
+        if len(batches) > 1:
+            raise SpaceError(f"The observation's parts are batches of unequal shapes: {batches}.")
+        return tuple(stored), batches.pop()
+
+    def numbers_in(self, stored: Stored) -> Any:
+        return joined([_flat(leaf, values) for leaf, values in self._of_kind(Box, stored)])
+
+    def features(self, stored: Stored, standardised: Any) -> Features:
+        """`standardised` is what the normaliser made of the numbers, if there are any."""
+        if isinstance(self.space, Box):
+            return Features(standardised)
+        if isinstance(self.space, Discrete) and self.is_index:
+            return Features(stored[0] - self.space.starts[0])
+        parts = [] if standardised is None else [standardised]
+        for leaf, values in self._of_kind(Discrete, stored):
+            spread = _flat(leaf, values)[..., np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
+            parts.append((spread == for_rows(self._options[leaf], spread)).astype("float32"))
+        images = self._of_kind(Image, stored)
+        parts = parts or [_flat(*images[0])[..., :0].astype("float32")]
+        return Features(joined(parts), tuple(values for _, values in images))
+
+    def _of_kind(self, kind: type, stored: Stored) -> list[tuple[Any, Any]]:
+        pairs = zip(self.leaves.values(), stored, strict=True)
+        return [(leaf, values) for leaf, values in pairs if isinstance(leaf, kind)]
+
+    @cached_property
+    def _options(self) -> dict[Discrete, NDArray[np.int32]]:
+        """For each leaf, every value of its first choice, then of its second, and so on."""
+        return {
+            leaf: np.concatenate(
+                [
+                    np.arange(a, a + n, dtype=np.int32)
+                    for a, n in zip(leaf.starts, leaf.sizes, strict=True)
+                ]
+            )
+            for leaf in self.leaves.values()
+            if isinstance(leaf, Discrete)
+        }
+
+
+def _flat(leaf: Leaf, values: Any) -> Any:
+    if len(leaf.shape) == 1:
+        return values
+    return values.reshape(*values.shape[: values.ndim - len(leaf.shape)], math.prod(leaf.shape))
+
+
+def _bounds(leaf: Discrete) -> tuple[Any, Any]:
+    if not leaf.shape:
+        return leaf.starts[0], leaf.starts[0] + leaf.sizes[0]
+    starts = np.reshape(leaf.starts, leaf.shape)
+    return starts, starts + np.reshape(leaf.sizes, leaf.shape)
+
+
+def _admitted(leaf: Leaf, values: NDArray[Any]) -> NDArray[np.bool_]:
+    if isinstance(leaf, Discrete):
+        low, high = _bounds(leaf)
+        return (low <= values) & (values < high)
+    return np.isfinite(values)
