@@ -114,8 +114,9 @@ class GeneralisedAdvantage:
     gae_lambda: float
     critic_fit: CriticFit
     endless_gamma: float | None = None
-    """The discount until an episode has terminated. A far horizon is safe where nothing ends, as
-    the values' level cancels. Elsewhere it makes an ending outweigh every other difference."""
+    """The discount until an episode has terminated. Where nothing ends the values' level cancels,
+    and any horizon is safe. Elsewhere a near one hides an ending, and a far one lets it outweigh
+    every other difference."""
 
     whole_episodes = False
 

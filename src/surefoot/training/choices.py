@@ -57,10 +57,10 @@ class Choices:
 
     def gammas(self) -> tuple[float, float | None]:
         """For an env that terminates, and for one that does not if that makes a difference."""
-        near, far = (defaults.gamma(self._steps(), terminates=each) for each in (True, False))
-        if self.is_given("gamma") or self.facts.mdp or near == far:
+        ending, endless = (defaults.gamma(self._steps(), terminates=each) for each in (True, False))
+        if self.is_given("gamma") or self.facts.mdp or ending == endless:
             return self.gamma(), None
-        return near, far
+        return ending, endless
 
     def mdp(self) -> MDP | None:
         """The exact model of what is being optimised, if there is one."""

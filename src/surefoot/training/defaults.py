@@ -14,7 +14,8 @@ _MINIBATCH = 256
 
 def gamma(steps: int, *, terminates: bool) -> float:
     """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
-    return 1 - 1 / min(max(steps // 500 - 100, 100), 300 if terminates else 1000)
+    nearest, farthest = (200, 300) if terminates else (100, 1000)
+    return 1 - 1 / min(max(steps // 500 - 100, nearest), farthest)
 
 
 def num_envs(steps: int) -> int:

@@ -200,7 +200,7 @@ def _improve(
         "gamma": jnp.asarray(estimate.gamma),
         "objective": estimate.objective,
         "explained_variance": estimate.explained_variance,
-        "kl": batch.kl(actor, moved),
+        "kl": jnp.where(finite, info["kl"], 0),
         "entropy": batch.mean(actor(batch.features).entropy()),
         "skipped": ~finite | (length == 0),
     }

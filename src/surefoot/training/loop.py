@@ -19,7 +19,7 @@ from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.compiling import one_blas_thread
 from surefoot.training.episodes import Episode, EpisodeTracker
 from surefoot.training.exact import ExactValues
-from surefoot.training.learner import Position
+from surefoot.training.learner import LearnerState, Position
 from surefoot.training.metrics import Metrics, Row, settled_return
 from surefoot.training.plan import Inheritance, Plan
 from surefoot.training.seeds import Stream, env_seeds, generator
@@ -37,6 +37,11 @@ class Progress(NamedTuple):
     episodes: list[Episode]
     row: Row | None
     """None if the rollout was too short to learn from."""
+
+
+class _Lesson(NamedTuple):
+    state: LearnerState
+    found: dict[str, Any]
 
 
 class Training:
@@ -120,12 +125,14 @@ class Training:
         while (spent := self.done) < 1 or not self.metrics.updates:
             steps = self._steps_allowed()
             trajectory = self._collect(steps)
+            # Learning is queued before the trajectory is checked, but adopted only afterwards.
+            lesson = self._begin_learning(trajectory, spent, self._tracker.steps + copies * steps)
             rows, episodes = self._record(trajectory)
             if self._scouting is None and self._rollouts.roams:
                 self._scouting = needs_scouts(rows, self.plan.facts.actions)
             # A vector env, whose resets take rows, leaves a short rollout for the end.
-            self._learn_if(2 * steps > length and rows.valid.any(), trajectory, spent)
-            yield self._progress(rows, episodes)
+            is_enough = (2 * steps > length and rows.valid.any()) or not self.metrics.updates
+            yield self._conclude(lesson if is_enough else None, rows, episodes)
 
     def _episodes(self) -> Generator[Progress, None, None]:
         copies, length = self._rollouts.num_envs, self._rollouts.length
@@ -134,8 +141,11 @@ class Training:
             trajectory = self._collect(limit)
             rows, episodes = self._record(trajectory)
             # If the budget ran out inside an episode, its returns would mislead.
-            self._learn_if(limit == length or len(episodes) == copies, trajectory, spent)
-            yield self._progress(rows, episodes)
+            is_whole = limit == length or len(episodes) == copies or not self.metrics.updates
+            lesson = (
+                self._begin_learning(trajectory, spent, self._tracker.steps) if is_whole else None
+            )
+            yield self._conclude(lesson, rows, episodes)
 
     def _steps_allowed(self) -> int:
         left = self.plan.budget.steps_left_each(self._tracker.steps, self._rollouts.num_envs)
@@ -168,22 +178,17 @@ class Training:
         self.metrics.add_episodes(episodes)
         return rows, episodes
 
-    def _learn_if(self, complete: bool, trajectory: Trajectory, spent: float) -> None:
-        """Measurements stay in the rows until the next ones replace them."""
-        number, self._acted = self.metrics.updates, self.state.policy
-        if number and not complete:
-            self._learned |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
-            return
+    def _begin_learning(self, trajectory: Trajectory, spent: float, steps: int) -> _Lesson:
+        """`steps` is the run's total with this trajectory."""
         self._compiling.result()
+        number = self.metrics.updates
         measure = self._measures(number)
         exact = self._exact.at(self.state) if self._exact and measure else {}
-        planned = self.plan.budget.planned_updates(self.usage._replace(updates=number + 1))
+        planned = self.plan.budget.planned_updates(Usage(steps, number + 1, self.metrics.seconds))
         position = Position(number, 1.0 - self._schedule.at(spent), 1.0 - spent, planned)
         learner = self.plan.learner
         state, learned = learner.step(self.state, trajectory, position, measure, self._helpers)
-        self._learned.pop("incomplete", None)
-        self._learned |= {name: np.asarray(value).item() for name, value in learned.items()} | exact
-        self.state = state
+        return _Lesson(state, learned | exact)
 
     def _measures(self, number: int) -> bool:
         return (
@@ -194,10 +199,20 @@ class Training:
             or (self._rollouts.num_envs == 1 and self._rollouts.one_episode)
         )
 
-    def _progress(self, rows: Trajectory, episodes: list[Episode]) -> Progress:
+    def _conclude(
+        self, lesson: _Lesson | None, rows: Trajectory, episodes: list[Episode]
+    ) -> Progress:
+        """Measurements stay in the rows until the next ones replace them."""
+        acted = self.state.policy
+        if lesson is None:
+            self._learned |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
+        else:
+            self._learned.pop("incomplete", None)
+            self._learned |= {name: np.asarray(each).item() for name, each in lesson.found.items()}
+            self.state = lesson.state
         row = self.metrics.add_row(self._tracker.steps, rows, self._learned)
         if (reached := settled_return(row)) is None:
             self.best = self.state.policy
         elif self._best_return is None or reached >= self._best_return:
-            self.best, self._best_return = self._acted, reached
+            self.best, self._best_return = acted, reached
         return Progress(self.done, episodes, row)

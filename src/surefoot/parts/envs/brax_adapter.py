@@ -48,10 +48,15 @@ def is_brax(env: Any) -> bool:
 
 
 def make_brax(env_id: str, episode_length: int = _USUAL_LIMIT, **kwargs: Any) -> BraxEnv:
-    envs = extra_module("brax.envs", "Brax envs", "brax")
+    envs = extra_module("brax.envs", "Brax envs", "brax 'mujoco<4.1'")
     if env_id not in envs._envs:
         raise EnvError(f"Brax has no env {env_id!r}.{suggestion(env_id, envs._envs)}")
-    return BraxEnv(envs.get_environment(env_id, **kwargs), episode_length)
+    try:
+        return BraxEnv(envs.get_environment(env_id, **kwargs), episode_length)
+    except AttributeError as error:
+        if "MjModel" not in str(error):
+            raise
+        raise EnvError(f"Brax needs an older MuJoCo ({error}): pip install 'mujoco<4.1'") from error
 
 
 def _space_of(obs: Any) -> gym.Space[Any]:

@@ -19,5 +19,5 @@ class Update(Protocol):
     def apply(
         self, state: Any, actor: Actor, batch: Batch, tick: Tick
     ) -> tuple[Actor, Any, dict[str, Array]]:
-        """The next actor, the next state and diagnostics, which include `step_size`."""
+        """The next actor, the next state and diagnostics, which include `step_size` and `kl`."""
         ...

@@ -50,11 +50,11 @@ class ClippedEpochs:
     ) -> tuple[Actor, ClippedState, dict[str, Array]]:
         batch = batch.unitless()
         if batch.features.memory is None:
-            drawn, axis = trees.merge_leading_axes(batch), 0
+            axis, data = 0, trees.merge_leading_axes((batch, batch.log_probs(actor)))
         else:
             # A recurrent policy needs whole stretches of time, at least one for each minibatch.
-            drawn, axis = batch.in_pieces(math.ceil(self.minibatches / batch.valid.shape[1])), 1
-        data = (drawn, drawn.log_probs(actor))
+            pieces = batch.in_pieces(math.ceil(self.minibatches / batch.valid.shape[1]))
+            axis, data = 1, (pieces, pieces.log_probs(actor))
 
         def ascend(carry: tuple[Actor, Any], rows: Array) -> tuple[tuple[Actor, Any], Array]:
             moved, optimiser = carry
@@ -63,17 +63,22 @@ class ClippedEpochs:
             direction, optimiser = _ADAM.update(gradient, optimiser)
             return (trees.add_scaled(moved, state.rate, direction), optimiser), clipped
 
-        order = minibatch_rows(tick.key, drawn.valid.shape[axis], self.epochs, self.minibatches)
+        order = minibatch_rows(tick.key, data[1].shape[axis], self.epochs, self.minibatches)
         (moved, optimiser), clipped = jax.lax.scan(ascend, (actor, state.optimiser), order)
 
-        rate, info = state.rate, {"step_size": state.rate, "clip_fraction": clipped.mean()}
+        rate, kl = state.rate, batch.kl(actor, moved)
+        info = {"step_size": rate, "clip_fraction": clipped.mean(), "kl": kl}
         if self.learning_rate is None:
             budget = jnp.float32(self.target_kl) if self.target_kl else decayed(_KL_BUDGET, tick)
-            kl = batch.kl(actor, moved)
             rate, info["kl_budget"] = _steered(rate, kl, budget), budget
             # Clipping does not bound the KL, and the rate answers only an update later.
             ray, most = Ray(actor, trees.add_scaled(moved, -1, actor), batch), _OVERSHOOT * budget
-            moved = jax.lax.cond(kl > most, lambda: ray.at(ray.size_for(most)), lambda: moved)
+
+            def shortened() -> tuple[Actor, Array]:
+                nearer = ray.at(ray.size_for(most))
+                return nearer, batch.kl(actor, nearer)
+
+            moved, info["kl"] = jax.lax.cond(kl > most, shortened, lambda: (moved, kl))
         return moved, ClippedState(optimiser, rate), info
 
     def objective(self, actor: Actor, batch: Batch, old_log_probs: Array) -> tuple[Array, Array]:

@@ -50,7 +50,11 @@ class SingleStep:
         ray = Ray(actor, direction, batch, self.exploration.least_log_std(tick))
         size, rule, info = self.rule.length(state.rule, ray, tick)
         moved = trees.select(size > 0, ray.at(size), actor)
-        return moved, SingleStepState(memory, rule), {"step_size": size, **info}
+        return (
+            moved,
+            SingleStepState(memory, rule),
+            {"step_size": size, "kl": batch.kl(actor, moved), **info},
+        )
 
     def surrogate(self, actor: Actor, batch: Batch, tick: Tick) -> Array:
         """A mean over steps whose gradient is the policy gradient, plus exploration's bonus."""
