@@ -7,14 +7,12 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
-from scipy.stats import trim_mean
 
 from benchmarks.tasks import TASKS
 from benchmarks.trials import CURVE_POINTS
+from surefoot.maths.intervals import with_interval
 
 Groups = dict[tuple[str, str], list[dict[str, Any]]]
-
-_RESAMPLES = 10_000
 
 
 def grouped(rows: Iterable[dict[str, Any]]) -> Groups:
@@ -24,13 +22,6 @@ def grouped(rows: Iterable[dict[str, Any]]) -> Groups:
     return groups
 
 
-def interquartile_mean(values: np.ndarray) -> tuple[float, float, float]:
-    """With its 95% percentile bootstrap interval."""
-    resampled = np.random.default_rng(0).choice(values, (_RESAMPLES, len(values)))
-    low, high = np.percentile(trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
-    return trim_mean(values, 0.25), low, high
-
-
 def table(groups: Groups) -> str:
     lines = [
         "| Task | Method | Steps | Seeds | Mean | IQM (95% interval) | Worst | Seconds |",
@@ -38,7 +29,7 @@ def table(groups: Groups) -> str:
     ]
     for (task, method), rows in groups.items():
         returns = np.array([row["eval_return"] for row in rows])
-        middle, low, high = interquartile_mean(returns)
+        middle, low, high = with_interval(returns)
         seconds = np.median([row["seconds"] for row in rows])
         lines.append(
             f"| {task} | {method} | {rows[0]['steps'] // 1000}k | {len(rows)} "

@@ -16,9 +16,11 @@ from surefoot.settings import Settings
 
 if TYPE_CHECKING:
     from surefoot import tabular, theory
+    from surefoot.diagnosis.finding import Finding
     from surefoot.files.onnx_export import export
     from surefoot.parts.envs.kinds import JaxEnv
     from surefoot.parts.policy import Policy
+    from surefoot.reporting.page import report
     from surefoot.runs.api import load, resume, train
     from surefoot.runs.result import Run
     from surefoot.training.evaluation import Evaluation, evaluate
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "EnvError",
     "Evaluation",
+    "Finding",
     "JaxEnv",
     "MDPError",
     "NonFiniteError",
@@ -39,6 +42,7 @@ __all__ = [
     "evaluate",
     "export",
     "load",
+    "report",
     "resume",
     "tabular",
     "theory",
@@ -48,12 +52,14 @@ __all__ = [
 # These import JAX, which the command line's help must not wait for.
 _LAZY = {
     "Evaluation": "training.evaluation",
+    "Finding": "diagnosis.finding",
     "JaxEnv": "parts.envs.kinds",
     "Policy": "parts.policy",
     "Run": "runs.result",
     "evaluate": "training.evaluation",
     "export": "files.onnx_export",
     "load": "runs.api",
+    "report": "reporting.page",
     "resume": "runs.api",
     "train": "runs.api",
 }

@@ -24,7 +24,7 @@ _EXAMPLES = {
 }
 
 
-def config_of(env: Any, settings: Settings) -> dict[str, Any]:
+def config_of(env: Any, settings: Settings, continuous_actions: int = 0) -> dict[str, Any]:
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
     values |= {
         name: _recorded(values[name]) for name in ("eval_env", "actor", "critic", "callback")
@@ -35,6 +35,7 @@ def config_of(env: Any, settings: Settings) -> dict[str, Any]:
     return {
         "env": _recorded(env),
         "settings": values,
+        "continuous_actions": continuous_actions,
         "versions": {"python": platform.python_version()}
         | {name: version(name) for name in _PACKAGES},
     }

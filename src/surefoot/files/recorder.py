@@ -23,7 +23,7 @@ class Recorder:
         with folder.writing():
             self._metrics = self._log_cut_to(METRICS, counts.updates)
             self._episodes = self._log_cut_to(EPISODES, counts.episodes)
-            folder.write_summary(None)
+            folder.forget_ending()
         counts.rows[:] = folder.read_metrics()
         self._board = None
         if training.plan.settings.tensorboard:

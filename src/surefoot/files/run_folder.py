@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
 
 _CONFIG, _SUMMARY, _LOCK, _DRAFT = "config.json", "summary.json", "lock", "draft.partial"
+_ERROR = "error.txt"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
 _CHECKPOINTS_KEPT = 2
 
@@ -82,12 +84,22 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         self._replace(_CONFIG, json_line({"format_version": FORMAT_VERSION} | config, indent=2))
 
-    def write_summary(self, summary: dict[str, Any] | None) -> None:
-        """None says that the run is under way again."""
-        if summary is None:
-            (self.path / _SUMMARY).unlink(missing_ok=True)
-        else:
-            self._replace(_SUMMARY, json_line(summary, indent=2))
+    def forget_ending(self) -> None:
+        for name in (_SUMMARY, _ERROR):
+            (self.path / name).unlink(missing_ok=True)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        self._replace(_SUMMARY, json_line(summary, indent=2))
+
+    def write_error(self, error: Exception) -> None:
+        with suppress(RunFolderError):  # it must not hide the error itself
+            self._replace(_ERROR, "".join(traceback.format_exception_only(error)).encode())
+
+    def read_summary(self) -> dict[str, Any] | None:
+        return _read_json(path) if (path := self.path / _SUMMARY).exists() else None
+
+    def read_error(self) -> str | None:
+        return path.read_text("utf-8").strip() if (path := self.path / _ERROR).exists() else None
 
     def write_checkpoint(self, update: int, content: dict[str, Any]) -> None:
         path = self.path / f"checkpoint-{update:08}.safetensors"
@@ -159,11 +171,15 @@ class RunFolder:
                 draft.unlink(missing_ok=True)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def _read_json(path: Path) -> Any:
     try:
-        config = json.loads(path.read_bytes())
+        return json.loads(path.read_bytes())
     except ValueError as error:
         raise RunFolderError(f"{path} is not valid JSON: {error}.") from error
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    config = _read_json(path)
     version = config.get("format_version") if isinstance(config, dict) else None
     if not isinstance(version, int) or not isinstance(config.get("settings"), dict):
         raise RunFolderError(f"{path} lacks the format_version and settings of a Surefoot run.")

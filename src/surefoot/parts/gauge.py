@@ -9,7 +9,7 @@ from jax import Array
 
 from surefoot.maths import trees
 from surefoot.maths.noise import curvature, signal_and_noise
-from surefoot.maths.statistics import ratio
+from surefoot.maths.statistics import ratio, t_statistic
 from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Constants, Tick
 from surefoot.parts.estimators import Estimate
@@ -80,7 +80,9 @@ class Gauge:
         noise = variance / groups
 
         length = jnp.sqrt(trees.dot(tick.last_step, tick.last_step))
-        bend = self._curvature(actor, estimate, trees.scale(ratio(1, length), tick.last_step))
+        slope, bend = self._derivatives(
+            actor, estimate, trees.scale(ratio(1, length), tick.last_step)
+        )
         state = GaugeState(
             state.signal.add(signal, has_noise),
             state.noise.add(noise, has_noise),
@@ -96,6 +98,7 @@ class Gauge:
             "grad_norm_sq": (has_noise, signal),
             "grad_variance": (has_noise, noise),
             "noise_scale": (state.signal.mean > 0, scale),
+            "slope": (length > 0, slope),
             "curvature": (length > 0, bend),
             "smoothness": (state.curvature.samples > 0, jnp.abs(state.curvature.mean)),
         }
@@ -122,12 +125,18 @@ class Gauge:
 
         return jax.vmap(gradient)(groups)
 
-    def _curvature(self, actor: Actor, estimate: Estimate, direction: Actor) -> Array:
-        """On data that did not produce the step: differencing its own gradients would give 1/η."""
+    def _derivatives(
+        self, actor: Actor, estimate: Estimate, direction: Actor
+    ) -> tuple[Array, Array]:
+        """The slope's t-statistic and the curvature, on data that did not produce the step.
+
+        Differencing the step's own gradients would give 1/η.
+        """
         batch = estimate.batch
 
         def slopes(at: Actor) -> Array:
             return jax.jvp(batch.log_probs, (at,), (direction,))[1]
 
         first, second = jax.jvp(slopes, (actor,), (direction,))
-        return curvature(batch.weight, first, second, batch.ended, estimate.start_decay)
+        bend = curvature(batch.weight, first, second, batch.ended, estimate.start_decay)
+        return t_statistic(batch.unitless().weight * first), bend

@@ -21,7 +21,18 @@ from surefoot.settings import (
     SolveSettings,
     validated,
 )
-from surefoot.terminal.flags import Command, Eval, Export, Play, Resume, Solve, Train, parse, typed
+from surefoot.terminal.flags import (
+    Command,
+    Eval,
+    Export,
+    Play,
+    Report,
+    Resume,
+    Solve,
+    Train,
+    parse,
+    typed,
+)
 
 _USER_MISTAKE = 2
 _SIGNALLED = 128
@@ -64,6 +75,12 @@ def _carry_out(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
             return (saved.play if isinstance(command, Play) else saved.evaluate)(
                 vars(command), plan
             )
+        case Report():
+            if not command.runs:
+                raise SettingError("Name the folder of at least one run.")
+            from surefoot.terminal.report import report
+
+            return report(command.runs, command.out)
         case Export():
             from surefoot.terminal.saved import export
 

@@ -97,6 +97,16 @@ class Play(Eval):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Report(_Output):
+    """Say why runs went as they did, in one HTML file that works offline."""
+
+    runs: Annotated[Positional[tuple[Path, ...]], arg(metavar="RUN ...")]
+    """Folders of runs, which may be under way. Several are compared."""
+    out: Path | None = None
+    """Left out, report.html in the run's folder, or here for several runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Export(_Which, _Saved):
     """Write a saved policy as an ONNX model."""
 
@@ -112,7 +122,7 @@ class Solve(_Output, SolveSettings):
     """A JSON or NPZ file, a toy-text Gymnasium id, file.py:factory, or corridor."""
 
 
-Command: TypeAlias = Train | Resume | Eval | Play | Export | Solve
+Command: TypeAlias = Train | Resume | Eval | Play | Report | Export | Solve
 
 
 def parse(arguments: Sequence[str]) -> Command:

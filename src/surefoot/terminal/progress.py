@@ -8,8 +8,8 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
-from surefoot.terminal.text import number
 from surefoot.training.loop import Progress
+from surefoot.wording import number
 
 _PLAIN_LINES = 10
 _LONGEST_SILENCE = 60  # seconds

@@ -13,7 +13,7 @@ from surefoot.settings import SolveSettings
 from surefoot.tabular import MDP, short_corridor
 from surefoot.tabular.readers import SUFFIXES
 from surefoot.tabular.variance import is_affordable
-from surefoot.terminal.text import number
+from surefoot.wording import number
 
 _MEANINGS = {
     "optimal_objective": ("J*", "the best expected discounted return"),

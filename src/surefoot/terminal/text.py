@@ -1,16 +1,12 @@
-"""Numbers and results in words."""
+"""Results in words."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from surefoot.wording import number
 
 if TYPE_CHECKING:
     from surefoot.training.evaluation import Evaluation
-
-
-def number(value: float | None, figures: int = 4) -> str:
-    """A few significant figures, with no exponent for everyday sizes."""
-    if value is None:
-        return "-"
-    return f"{value:,.0f}" if 10 ** (figures - 1) <= abs(value) < 1e9 else f"{value:.{figures}g}"
 
 
 def evaluation_lines(evaluation: "Evaluation", stochastic: bool) -> list[str]:
@@ -25,3 +21,7 @@ def evaluation_lines(evaluation: "Evaluation", stochastic: bool) -> list[str]:
             "were stopped there. `surefoot eval --max-steps` moves that cap."
         )
     return lines
+
+
+def finding_lines(findings: Iterable[Mapping[str, Any]]) -> list[str]:
+    return [f"[{each['code']}] {each['message']}\n    {each['advice']}" for each in findings]

@@ -15,9 +15,10 @@ from surefoot.runs.result import Run
 from surefoot.runs.session import Watcher
 from surefoot.settings import Settings
 from surefoot.terminal.progress import showing_progress
-from surefoot.terminal.text import evaluation_lines, number
+from surefoot.terminal.text import evaluation_lines, finding_lines
 from surefoot.training.loop import Progress, Training
 from surefoot.training.stationarity import Stationarity
+from surefoot.wording import number
 
 
 class _Narrator:
@@ -84,7 +85,9 @@ def _closing_lines(run: Run, given: Mapping[str, Any]) -> list[str]:
         *(evaluation_lines(run.evaluation, stochastic=False) if run.evaluation else []),
         _stationarity_line(run.stationarity),
         f"Saved in {run.path}",
+        *([""] * bool(run.findings) + finding_lines(map(vars, run.findings))),
         "",
+        f"See the report: {shlex.join(['surefoot', 'report', str(run.path)])}",
         f"Evaluate it:    {shlex.join(command)}",
         f"Use in Python:  surefoot.load({str(run.path)!r}{actor}).{call}",
     ]

@@ -120,6 +120,9 @@ class Choices:
             )
         return minibatches
 
+    def most_kl(self) -> float:
+        return defaults.most_kl(self._steps(), only_choices=not self.facts.actions.continuous)
+
     def _steps(self) -> int:
         """The budget that defaults are chosen for."""
         return self.budget().steps or defaults.STEPS

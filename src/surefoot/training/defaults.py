@@ -18,6 +18,12 @@ def gamma(steps: int, *, terminates: bool) -> float:
     return 1 - 1 / min(max(steps // 500 - 100, nearest), farthest)
 
 
+def most_kl(steps: int, *, only_choices: bool) -> float:
+    """A long step can flip choices in states that the batch did not visit, which its slope cannot
+    show. Only a short run needs to take that risk."""
+    return min(max(20 / math.sqrt(steps), 0.02), 0.2) if only_choices else 0.2
+
+
 def num_envs(steps: int) -> int:
     """More copies make a batch more varied, but each must live through enough episodes."""
     return 8 if steps < STEPS else 16

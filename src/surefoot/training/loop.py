@@ -47,7 +47,7 @@ class _Lesson(NamedTuple):
 class Training:
     def __init__(self, source: Source, plan: Plan, inherited: Inheritance | None = None) -> None:
         self.plan, self._source, self._rollouts = plan, source, plan.rollouts
-        self.metrics = Metrics(plan.settings.log_info)
+        self.metrics = Metrics(plan.settings.log_info, plan.facts.actions)
         self.state = plan.first_state(inherited)
         self.best, self._best_return = self.state.policy, None
         self._schedule = _INHERITED_SCHEDULE if inherited else Schedule()
@@ -55,6 +55,7 @@ class Training:
         self._tracker = EpisodeTracker(plan.rollouts.num_envs)
         self._exact = plan.mdp and ExactValues(plan.mdp, plan.learner, plan.rollouts.num_envs)
         self._learned: dict[str, float] = {}
+        self._is_warm = False
         self._scouting: bool | None = None
         self._in_flight: dict[str, Any] | None = None
 
@@ -155,6 +156,7 @@ class Training:
         self._collector.reset(env_seeds(self._env_rng, len(limits)), limits.astype(np.int32))
 
     def _collect(self, steps: int) -> Trajectory:
+        self.metrics.lap("logging" if self._is_warm else "starting")
         policy, (saved, self._in_flight) = self.state.policy, (self._in_flight, None)
         wandering = roaming(self._schedule.at(self.done), bool(self._scouting))
         if saved is None:
@@ -176,6 +178,7 @@ class Training:
         require_usable(rows, self.plan.facts, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
+        self.metrics.lap("collecting" if self._is_warm else "starting")
         return rows, episodes
 
     def _begin_learning(self, trajectory: Trajectory, spent: float, steps: int) -> _Lesson:
@@ -210,6 +213,8 @@ class Training:
             self._learned.pop("incomplete", None)
             self._learned |= {name: np.asarray(each).item() for name, each in lesson.found.items()}
             self.state = lesson.state
+        self.metrics.lap("learning" if self._is_warm else "starting")
+        self._is_warm = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._learned)
         if (reached := settled_return(row)) is None:
             self.best = self.state.policy

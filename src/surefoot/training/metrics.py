@@ -8,26 +8,35 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from surefoot.parts.spaces.actions import Actions
 from surefoot.parts.trajectory import Trajectory
 from surefoot.training.episodes import Episode, mean_info
 
 Row: TypeAlias = dict[str, Any]
 
 _RECENT_EPISODES = 10
+_FLAT_TANH = 3.0  # its slope there is 0.01
 
 
 class Metrics:
-    def __init__(self, log_info: tuple[str, ...]) -> None:
+    def __init__(self, log_info: tuple[str, ...], actions: Actions) -> None:
         self.rows: list[Row] = []
         self.updates = self.episodes = 0
-        self._log_info = log_info
-        self._started = time.perf_counter()
+        self.times = dict.fromkeys(("starting", "collecting", "learning", "logging"), 0.0)
+        """Seconds that the loop spent on each. They are no part of a row, which can be repeated."""
+        self._log_info, self._actions = log_info, actions
+        self._started = self._lap = time.perf_counter()
         self._unreported: list[Episode] = []
         self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._started
+
+    def lap(self, activity: str) -> None:
+        """The time since the last lap went on this."""
+        self._lap, began = time.perf_counter(), self._lap
+        self.times[activity] += self._lap - began
 
     def add_episodes(self, episodes: list[Episode]) -> None:
         self.episodes += len(episodes)
@@ -37,6 +46,7 @@ class Metrics:
     def add_row(self, step: int, trajectory: Trajectory, learned: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported, self.updates = [], self.updates + 1
+        rewards = trajectory.reward[trajectory.valid]
         row = {
             "update": self.updates,
             "step": step,
@@ -44,7 +54,9 @@ class Metrics:
             "episodes": self.episodes,
             "episode_return": fmean([each.total_reward for each in episodes]) if episodes else None,
             "episode_length": fmean([each.length for each in episodes]) if episodes else None,
-            "reward": _mean(trajectory.reward[trajectory.valid]),
+            "reward": _mean(rewards),
+            "reward_spread": float(np.ptp(rewards)) if rewards.size else None,
+            "saturation": self._saturation(trajectory),
             **{name: value if math.isfinite(value) else None for name, value in learned.items()},
         }
         for key, last in mean_info(episodes, self._log_info).items():
@@ -55,12 +67,21 @@ class Metrics:
 
     def snapshot(self) -> dict[str, Any]:
         counts = {"updates": self.updates, "episodes": self.episodes, "seconds": self.seconds}
-        return counts | {"recent": [each._asdict() for each in self._recent]}
+        return counts | {"times": self.times, "recent": [each._asdict() for each in self._recent]}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.updates, self.episodes = saved["updates"], saved["episodes"]
         self._started = time.perf_counter() - saved["seconds"]
         self._recent.extend(Episode(**each) for each in saved["recent"])
+        self.times = saved["times"]
+
+    def _saturation(self, rows: Trajectory) -> float | None:
+        """For the bounded element that is most often out where tanh is flat."""
+        bounded = self._actions.bounded
+        if not (bounded.any() and rows.valid.any()):
+            return None
+        samples = rows.action[rows.valid][:, : len(bounded)]
+        return float((np.abs(samples) > _FLAT_TANH).mean(0)[bounded].max())
 
 
 def settled_return(row: Row) -> float | None:

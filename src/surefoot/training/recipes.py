@@ -130,7 +130,9 @@ def _step_rule(choices: Choices, *beyond_kl: StepRuleName) -> StepRule:
         case "kl" if choices.is_given("target_kl"):
             return FixedKL(choices.take("target_kl"))
     first = choices.take("initial_kl", 0.06)
-    return FixedKL(first, decays=True) if name == "kl" else MeasuredKL(first)
+    if name == "kl":
+        return FixedKL(first, decays=True)
+    return MeasuredKL(first, choices.most_kl())
 
 
 def _gap(choices: Choices) -> float | None:

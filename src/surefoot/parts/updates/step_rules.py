@@ -62,8 +62,8 @@ class MeasuredKL:
     """
 
     first: float
-    least: float = 0.001
     most: float = 0.2
+    least: float = 0.001
     gain: float = 0.1
 
     def init(self) -> Array:

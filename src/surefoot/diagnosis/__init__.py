@@ -1,0 +1,1 @@
+"""Why a run went badly, and what to try next, from its own measurements."""
