@@ -27,7 +27,7 @@ def main(
 
     Args:
         methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale
-            and obs_scale; scouts=0 or 1; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
+            and obs_scale; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
         tasks: Env ids.
         seeds: Keep these apart from the seeds that you develop on.
         steps: Left out, each task's own budget, and at most 200k for a peer.

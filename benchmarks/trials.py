@@ -4,10 +4,8 @@ import json
 import subprocess
 import tempfile
 import time
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
-from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -57,7 +55,7 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     scale = settings.pop("reward_scale", 1)
     env = disguised(trial.task, scale, settings.pop("obs_scale", 1))
     settings |= {"steps": trial.steps, "seed": trial.seed, "eval_episodes": 0}
-    with tempfile.TemporaryDirectory() as folder, _scouts(settings.pop("scouts", None)):
+    with tempfile.TemporaryDirectory() as folder:
         run = surefoot.train(env, algo=algo, out=folder, **settings)
         log = map(json.loads, Path(folder, "episodes.jsonl").read_text().splitlines())
     # Episodes of a thousand steps are costly, and vary less.
@@ -68,13 +66,6 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
         "seconds": run.seconds,
         "episodes": [(episode["step"], episode["return"] / scale) for episode in log],
     }
-
-
-def _scouts(fixed: int | None) -> AbstractContextManager[Any]:
-    """No setting overrides this measurement, so the ablation has to."""
-    if fixed is None:
-        return nullcontext()
-    return mock.patch("surefoot.training.loop.needs_scouts", return_value=bool(fixed))
 
 
 def _value(text: str) -> Any:

@@ -25,11 +25,7 @@ class NonFiniteError(EnvError):
 
 
 class WorkerError(EnvError):
-    """A process that steps the env died."""
-
-
-class WorkerStartError(WorkerError):
-    """The env cannot be sent to another process, or built there."""
+    """A process that steps the env could not start, or died."""
 
 
 class MDPError(SurefootError, ValueError):

@@ -10,6 +10,7 @@ from gymnasium.vector.utils import batch_space, iterate
 
 from surefoot import SpaceError
 from surefoot.parts.networks.layers import Convolution
+from surefoot.parts.networks.vision import Eye
 from surefoot.parts.policy import Moment
 from surefoot.parts.spaces.conversion import action_space_from, observation_space_from
 from surefoot.parts.spaces.kinds import Image
@@ -77,6 +78,14 @@ def test_numpy_and_jax_decide_alike():
         np.testing.assert_allclose(ours, theirs, atol=1e-3)
 
 
+def test_images_give_the_same_few_at_a_time_as_all_at_once():
+    rng = np.random.default_rng(0)
+    eye = Eye.create(Image((4, 84, 84), 1, 255), rng)
+    images = rng.integers(256, size=(5, 4, 4, 84, 84), dtype=np.uint8)
+    in_numpy = jax.tree.map(np.asarray, eye)(images)
+    np.testing.assert_allclose(jax.jit(Eye.__call__)(eye, images), in_numpy, atol=5e-3)
+
+
 def test_tiles_make_a_convolution():
     rng = np.random.default_rng(0)
     layer, image = Convolution.create(3, 5, 2, rng), rng.random((4, 13, 10, 3), "float32")
@@ -137,6 +146,7 @@ def test_a_wrong_mask_is_refused(mask, message):
         (Box(0, 1, (3,)), np.zeros(4), r"shape \(3,\)"),
         (Box(0, 1, (3,)), [0, np.nan, 0], "not a finite member"),
         (Box(0, 1, (3,)), (np.zeros(3), {}), "got a tuple"),
+        (Box(0, 255, (16, 16), np.uint8), np.full((16, 16), 0.5), "not a finite member"),
         (Discrete(3), 3, r"Discrete\(3\)"),
         (Discrete(3), 0.5, r"Discrete\(3\)"),
         (Dict(a=Discrete(3)), {"b": 0}, r"nothing at \['a'\]"),

@@ -10,7 +10,7 @@ import pytest
 
 import surefoot
 from surefoot.parts.collectors import placement
-from tests.envs import Counting, Faulty, JaxCounting, same_weights
+from tests.envs import Constant, Counting, Faulty, JaxCounting, same_weights
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "steps": 96, "eval_episodes": 0}
 SCRIPT_WITHOUT_A_GUARD = """
@@ -82,6 +82,13 @@ def test_an_env_that_cannot_travel_stays_unless_workers_were_asked_for():
     assert surefoot.train(env, log_info="away", **SMALL).metrics[-1]["info_per_step/away"] == 0
     with pytest.raises(surefoot.EnvError, match="workers=0"):
         surefoot.train(env, workers=2, **SMALL)
+
+
+@pytest.mark.usefixtures("worth_any_cost")
+def test_an_env_that_would_be_another_one_in_a_worker_stays(monkeypatch):
+    # A worker imports the module afresh, and so would miss this change.
+    monkeypatch.setattr(Constant, "step", lambda env, _: (env.obs, 7.0, False, False, {}))
+    assert {row["reward"] for row in surefoot.train(Constant, **SMALL).metrics} == {7}
 
 
 def test_an_error_in_a_worker_comes_with_its_own_traceback(tmp_path):

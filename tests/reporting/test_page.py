@@ -41,7 +41,7 @@ def test_the_page_opens_with_the_verdict_and_draws_offline(browser, width, tmp_p
     assert MARKUP in page.inner_text("body")
     assert "<b>run" in page.inner_text(".name")
     assert page.locator(".js-plotly-plot").count() == 6
-    assert page.locator(".js-line").count() == 8
+    assert page.locator(".scatterlayer .js-line").count() == 8
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert not complaints
 

@@ -12,7 +12,6 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot
-from surefoot.files.run_folder import RunFolder
 from surefoot.settings import Algorithm
 from tests.envs import JaxConstant, JaxIdentity, constant_with_limit, identity
 
@@ -52,14 +51,6 @@ def test_steps_shrink_once_nothing_is_at_stake():
 def test_scouts_find_a_distant_reward():
     run = surefoot.train("MountainCarContinuous-v0", steps=60_000, eval_episodes=5)
     assert run.evaluation.mean > 88
-
-
-@pytest.mark.parametrize(
-    ("env", "needed"), [("MountainCarContinuous-v0", True), ("Pendulum-v1", False)]
-)
-def test_scouts_go_only_where_rewards_do_not_follow_the_state(env, needed, tmp_path):
-    surefoot.train(env, steps=60_000, eval_episodes=0, out=tmp_path, callback=lambda _: True)
-    assert RunFolder(tmp_path).read_checkpoint()["scouting"] == needed
 
 
 def test_units_do_not_change_the_result():

@@ -146,13 +146,14 @@ def _critic_not_fitting(record: Record) -> Finding | None:
     if not (settings["epochs"] and explained < _POOR_FIT):
         return None
     message = f"The critic explained only {max(explained, 0):.0%} of the variance of its targets."
+    change: dict[str, Any]
     if (steps := settings["epochs"] * settings["minibatches"]) < _FEW_CRITIC_STEPS:
         message += f" It took {steps} gradient step(s) for each batch."
         purpose, change = "Fit it for longer", {"epochs": 8, "minibatches": min(8, record.batch)}
     elif record.has_improved or _step_too_small(record):
         return None  # rewards are noisy, and nothing could explain them
     elif (settings["gae_lambda"] or 0) > 0.95:
-        purpose, change = "Give it steadier targets", {"gae_lambda": 0.8}  # type: ignore[dict-item]
+        purpose, change = "Give it steadier targets", {"gae_lambda": 0.8}
     elif not (settings["memory"] or settings["actor"]):
         purpose, change = "If the observation leaves something out, add a memory", {"memory": True}
     else:

@@ -25,7 +25,7 @@ class Recorder:
             self._episodes = self._log_cut_to(EPISODES, counts.episodes)
             folder.forget_ending()
         counts.rows[:] = folder.read_metrics()
-        self._board = None
+        self._board: Any = None
         if training.plan.settings.tensorboard:
             board = summary_writer()(folder.path / TENSORBOARD, purge_step=training.usage.steps + 1)
             self._board = self._open.enter_context(board)
@@ -41,7 +41,7 @@ class Recorder:
             self._metrics.flush()
         for name, value in progress.row.items() if self._board else ():
             if value is not None:
-                self._board.add_scalar(name, value, progress.row["step"])  # type: ignore[union-attr]
+                self._board.add_scalar(name, value, progress.row["step"])
 
     @property
     def is_due(self) -> bool:

@@ -44,4 +44,5 @@ def static(**options: Any) -> Any:
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
 def pytree(cls: Class) -> Class:
     """Unlike an Equinox module, which takes 20 µs to look up a method, this suits a host loop."""
-    return jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+    jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
+    return cls

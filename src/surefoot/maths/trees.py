@@ -59,14 +59,15 @@ def has_layout(tree: Any, arrays: dict[str, Any]) -> bool:
 def with_leaves(tree: Tree, arrays: dict[str, Any]) -> Tree:
     """The inverse of `named_leaves`."""
     leaves, structure = jax.tree.flatten(tree)
-    return structure.unflatten(
+    filled = (
         jax.random.wrap_key_data(arrays[name]) if _is_key(leaf) else jax.device_put(arrays[name])
         for name, leaf in zip(named_leaves(tree), leaves, strict=True)
     )
+    return jax.tree.unflatten(structure, filled)
 
 
 def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def merge_leading_axes(tree: Tree) -> Tree:

@@ -12,7 +12,6 @@ from surefoot.parts.actor import first_log_std
 from surefoot.parts.batch import Tick
 from surefoot.parts.collectors.contract import Roaming
 from surefoot.parts.spaces.actions import Actions
-from surefoot.parts.trajectory import Trajectory
 
 # First bonuses, beside advantages of unit spread.
 _BOX_BONUS = 0.02
@@ -21,9 +20,8 @@ _LOG_STD_FALL = 4.0
 _FEW_ELEMENTS = 3
 _FIRST_CORRELATION = 0.5
 _CORRELATED_SHARE = 0.4  # of the budget
-_PERSISTENT = 0.5  # a correlation
 _PUSH = 6.0  # in stds; a weaker one is cancelled by the policy before it gets anywhere
-_SCOUTING_SHARE = 0.1  # of the budget
+_SCOUTING_SHARE = 0.25  # of the budget
 
 
 def can_roam(actions: Actions) -> bool:
@@ -31,25 +29,13 @@ def can_roam(actions: Actions) -> bool:
     return not actions.choices and actions.continuous <= _FEW_ELEMENTS
 
 
-def needs_scouts(rows: Trajectory, actions: Actions) -> bool:
-    """Rewards that persist from step to step follow the state, and small noise can climb them."""
-    if actions.continuous >= _FEW_ELEMENTS:
-        return False
-    reward = rows.reward - rows.reward.mean(where=rows.valid)
-    goes_on = rows.valid & ~rows.ended
-    # Two steps apart, since correlated noise carries over a single one.
-    paired = goes_on[:-2] & goes_on[1:-1]
-    then, now = reward[:-2][paired], reward[2:][paired]
-    return not (then.size and np.ptp(now) and then @ now > _PERSISTENT * (now @ now))
-
-
-def roaming(spent: float, scouting: bool) -> Roaming:
-    """With the share `spent` of the budget gone.
+def roaming(spent: float, size: int) -> Roaming:
+    """For actions of `size` elements, with the share `spent` of the budget gone.
 
     Roaming decides early on which habit a policy settles into; later it would only cost precision.
     """
     correlation = _FIRST_CORRELATION * max(1 - (spent / _CORRELATED_SHARE) ** 2, 0.0)
-    return Roaming(correlation, _PUSH if scouting and spent < _SCOUTING_SHARE else 0.0)
+    return Roaming(correlation, _PUSH if spent < _SCOUTING_SHARE and size < _FEW_ELEMENTS else 0.0)
 
 
 @dataclass(frozen=True)

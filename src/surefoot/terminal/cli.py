@@ -111,7 +111,7 @@ def _settings_in(command: Command, kind: type[Kind]) -> Kind:
 def _take_over_process() -> None:
     """What only a program may do, and a library may not."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
 
 
 def _reserve_standard_output() -> TextIO:

@@ -54,7 +54,7 @@ def _narrated(carry_out: Callable[[Watcher], Run], given: Mapping[str, Any]) -> 
         if narrator.folder:
             code = _code_flags(given, "env", "eval_env", "wrappers", "actor", "critic")
             command = shlex.join(["surefoot", "resume", str(narrator.folder.path), *code])
-            print(f"Interrupted, and saved. Go on with: {command}")
+            print(f"Interrupted. Go on with: {command}")
         raise
     print(*_closing_lines(run, given), sep="\n")
     return run.summary()

@@ -25,7 +25,7 @@ from surefoot.training.seeds import Stream, env_seeds, generator
 _STEP_CAP = 10_000  # for an env that declares no time limit
 _ROLLOUT_STEPS = 100
 _USUAL_EPISODE = 1000
-_HOST_COPIES = 20
+_HOST_COPIES = 10
 _DEVICE_COPIES = 256
 
 

@@ -29,5 +29,5 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
         yield lambda: bool(waiting)
     finally:
         put_back()
-    for number in waiting:
-        signal.raise_signal(number)
+    if waiting:
+        signal.raise_signal(waiting[0])

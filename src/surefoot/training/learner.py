@@ -68,7 +68,7 @@ class _Assessment(NamedTuple):
     steps: Transitions
     """What the critic is to be fitted on, replayed batches included."""
     observed: Policy
-    """The policy that has seen this batch, without its actor."""
+    """The policy, with this batch in its normaliser."""
     history: History
     tick: Tick
     fit_key: Array
@@ -99,10 +99,9 @@ class Learner:
         helpers: Executor,
     ) -> tuple[LearnerState, dict[str, Array]]:
         """Returns as soon as the work is under way: its arrays are ready when they are read."""
-        seen = state.policy, state.critic, state.history, trajectory._replace(info={}), position
-        found = _assess(self.estimator, *seen)
-        actor, estimate = state.policy.actor, found.estimate
-        tick = found.tick._replace(last_step=state.last_step)
+        known = state.policy, state.critic, state.history, state.last_step
+        found = _assess(self.estimator, *known, trajectory._replace(info={}), position)
+        actor, estimate, tick = state.policy.actor, found.estimate, found.tick
         gauge, readings = state.gauge, {}
         fit_on = found.steps, found.history.terminates, found.tick._replace(key=found.fit_key)
         fitting = helpers.submit(_fit, self.estimator, state.critic_fit, *fit_on)
@@ -147,6 +146,7 @@ def _assess(
     policy: Policy,
     critic: Critic | None,
     history: History,
+    last_step: Actor,
     trajectory: Trajectory,
     position: Position,
 ) -> _Assessment:
@@ -164,11 +164,11 @@ def _assess(
     terminates = history.terminates | steps.terminated.any()
     estimate = estimator.given(terminates).estimate(critic, steps)
     stakes, peak = stakes_and_peak(estimate.batch, history.peak_advantage, planned)
-    tick = Tick(number, remaining, unspent, planned, update_key, None, stakes)  # type: ignore[arg-type]
+    tick = Tick(number, remaining, unspent, planned, update_key, last_step, stakes)
     if history.replay is not None:
         steps = history.replay.followed_by(steps)
     history = History(None, terminates, peak, jax.random.key_data(key))
-    return _Assessment(estimate, steps, replace(observed, actor=None), history, tick, fit_key)  # type: ignore[arg-type]
+    return _Assessment(estimate, steps, observed, history, tick, fit_key)
 
 
 @compiled

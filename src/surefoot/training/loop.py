@@ -13,7 +13,7 @@ from surefoot.maths import trees
 from surefoot.parts.collectors import Staffing, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
-from surefoot.parts.exploration import needs_scouts, roaming
+from surefoot.parts.exploration import roaming
 from surefoot.parts.trajectory import Trajectory, require_usable
 from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.compiling import one_blas_thread
@@ -49,14 +49,15 @@ class Training:
         self.plan, self._source, self._rollouts = plan, source, plan.rollouts
         self.metrics = Metrics(plan.settings.log_info, plan.facts.actions)
         self.state = plan.first_state(inherited)
-        self.best, self._best_return = self.state.policy, None
+        self.best = self.state.policy
+        self._best_return: float | None = None
         self._schedule = _INHERITED_SCHEDULE if inherited else Schedule()
         self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(plan.rollouts.num_envs)
-        self._exact = plan.mdp and ExactValues(plan.mdp, plan.learner, plan.rollouts.num_envs)
+        copies = plan.rollouts.num_envs
+        self._exact = ExactValues(plan.mdp, plan.learner, copies) if plan.mdp else None
         self._learned: dict[str, float] = {}
         self._is_warm = False
-        self._scouting: bool | None = None
         self._in_flight: dict[str, Any] | None = None
 
     @property
@@ -74,7 +75,12 @@ class Training:
             )
             staffing = Staffing(self.plan.workers, expected - self._tracker.steps, self._warm_up)
             with closing(collector_for(self._source, self._rollouts, staffing)) as self._collector:
-                yield from self._episodes() if self._rollouts.one_episode else self._segments()
+                for progress in (
+                    self._episodes() if self._rollouts.one_episode else self._segments()
+                ):
+                    yield progress
+                    if progress.row and progress.done >= 1:
+                        return
 
     def snapshot(self) -> dict[str, Any]:
         """All that the rest of the run depends on. Take it before `run`, or at a row of it."""
@@ -85,7 +91,6 @@ class Training:
             "best_return": self._best_return,
             "budget": self.plan.budget,
             "schedule": self._schedule,
-            "scouting": self._scouting,
             "metrics": self.metrics.snapshot(),
             "tracker": self._tracker.snapshot(),
             "env_rng": self._env_rng.bit_generator.state,
@@ -105,7 +110,7 @@ class Training:
         self._env_rng.bit_generator.state = saved["env_rng"]
         if self._exact:
             self._exact.restore(saved["exact"])
-        self._in_flight, self._scouting = saved["envs"], saved["scouting"]
+        self._in_flight = saved["envs"]
 
     def _warm_up(self) -> None:
         """A step on no data, thrown away, compiles the learner while the collector starts."""
@@ -123,21 +128,21 @@ class Training:
         if left > length and left % length:
             _, episodes = self._record(self._collect(left % length))
             yield Progress(self.done, episodes, None)
-        while (spent := self.done) < 1 or not self.metrics.updates:
+        while True:
+            spent = self.done
             steps = self._steps_allowed()
             trajectory = self._collect(steps)
             # Learning is queued before the trajectory is checked, but adopted only afterwards.
             lesson = self._begin_learning(trajectory, spent, self._tracker.steps + copies * steps)
             rows, episodes = self._record(trajectory)
-            if self._scouting is None and self._rollouts.roams:
-                self._scouting = needs_scouts(rows, self.plan.facts.actions)
             # A vector env, whose resets take rows, leaves a short rollout for the end.
             is_enough = (2 * steps > length and rows.valid.any()) or not self.metrics.updates
             yield self._conclude(lesson if is_enough else None, rows, episodes)
 
     def _episodes(self) -> Generator[Progress, None, None]:
         copies, length = self._rollouts.num_envs, self._rollouts.length
-        while (spent := self.done) < 1 or not self.metrics.updates:
+        while True:
+            spent = self.done
             self._reset(np.full(copies, limit := self._steps_allowed()))
             trajectory = self._collect(limit)
             rows, episodes = self._record(trajectory)
@@ -158,7 +163,7 @@ class Training:
     def _collect(self, steps: int) -> Trajectory:
         self.metrics.lap("logging" if self._is_warm else "starting")
         policy, (saved, self._in_flight) = self.state.policy, (self._in_flight, None)
-        wandering = roaming(self._schedule.at(self.done), bool(self._scouting))
+        wandering = roaming(self._schedule.at(self.done), policy.actions.continuous)
         if saved is None:
             return self._collector.collect(policy, steps, wandering)
         self._collector.restore(saved)

@@ -76,7 +76,7 @@ class Plan:
         spaces, module = (facts.observations, facts.actions), user_module(settings.actor)
         hidden = settings.hidden or ()
         policy = Policy.create(*spaces, hidden, rng, memory=settings.memory, module=module)
-        critic = fit and fit.create(policy, rng, user_module(settings.critic))
+        critic = fit.create(policy, rng, user_module(settings.critic)) if fit else None
         if inherited:
             require_fit(policy := inherited.policy, facts)
             if trees.has_layout(critic, inherited.critic):

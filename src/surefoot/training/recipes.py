@@ -7,7 +7,7 @@ import numpy as np
 from surefoot.errors import SettingError
 from surefoot.parts.critic import CriticFit
 from surefoot.parts.estimators import GeneralisedAdvantage, MonteCarlo
-from surefoot.parts.exploration import Exploration
+from surefoot.parts.exploration import Exploration, can_roam
 from surefoot.parts.updates.clipped import ClippedEpochs
 from surefoot.parts.updates.directions import ConjugateGradient, Plain
 from surefoot.parts.updates.kronecker import Kronecker
@@ -79,9 +79,11 @@ RECIPES: dict[Algorithm, Callable[[Choices], Learner]] = {
 
 
 def _advantages(
-    choices: Choices, *, replayed: int = 3, epochs: int = 4, gae_lambda: float = 0.8
+    choices: Choices, *, replayed: int = 3, epochs: int = 4, gae_lambda: float | None = None
 ) -> GeneralisedAdvantage:
     """Replay makes the critic good enough to be trusted with a lower λ."""
+    # Correlated noise sets off slower changes, whose rewards come later.
+    gae_lambda = gae_lambda or (0.85 if can_roam(choices.facts.actions) else 0.8)
     if choices.facts.observations.images:
         replayed, epochs = 0, min(epochs, 4)  # a pass over images costs a hundred times as much
     epochs = choices.take("epochs", epochs)

@@ -4,14 +4,16 @@ import math
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
+import jax
 import numpy as np
 
-from surefoot.errors import SettingError, WorkerStartError
+from surefoot.errors import SettingError
 from surefoot.parts.collectors.contract import Rollouts
 from surefoot.parts.collectors.copies import Copies
 from surefoot.parts.collectors.shard import Order, Shard
@@ -99,23 +101,33 @@ class Placement:
         step = statistics.median(own.step_seconds or [0])
         self._own_span, *spans = _spans(copies, self._processes(step, busy_share))
         self._staffing.meanwhile()
-        try:
+        # Workers were our idea, so an env that fails in one, or is another env there, stays here.
+        theirs = []
+        with suppress(Exception):
             self._hire(policy, spans)
-            self._send(order)
-            theirs = [worker.receive() for _, worker in self._workers]
-        except WorkerStartError:
-            # Workers were our idea, so an env that cannot live in one just stays here.
+            if spans and self._repeats(order.for_copies(slice(1)), played[0]):
+                self._send(order)
+                theirs = [worker.receive() for _, worker in self._workers]
+        if not theirs:
             self._dismiss()
-            self._own_span, theirs = slice(copies), []
+            self._own_span = slice(copies)
         if (count := self._own_span.stop) > 1:
             rest = self._shard(policy, count - 1, first=False)
             try:
                 played.append(rest.play(order.for_copies(slice(1, count))))
             finally:
-                own.envs.take_in(rest.envs)  # type: ignore[attr-defined]
+                assert isinstance(own.envs, Copies)
+                assert isinstance(rest.envs, Copies)
+                own.envs.take_in(rest.envs)  # even after an error, so that they get closed
             if own.memory is not None:
                 own.memory = np.concatenate([own.memory, rest.memory])
         return played + theirs
+
+    def _repeats(self, order: Order, played: Trajectory) -> bool:
+        _, worker = self._workers[0]
+        worker.send("rehearse", order)
+        both = (each._replace(info={}) for each in (worker.receive(), played))
+        return jax.tree.all(jax.tree.map(np.array_equal, *both))
 
     def _processes(self, step_seconds: float, busy_share: float) -> int:
         """The count that minimises the time to start them plus the time to step."""
@@ -132,14 +144,17 @@ class Placement:
         source, facts, rollouts = self._source, self._source.facts, self._rollouts
         if isinstance(source, VectorSource):
             return Shard(VectorCopies(source, rollouts), facts, rollouts, policy)
-        envs = [source.first] * first + [source.make() for _ in range(count - first)]  # type: ignore[misc]
+        envs = [source.first] if first else []
+        while len(envs) < count and source.make:
+            envs.append(source.make())
         return Shard(Copies(envs, source.first, facts, rollouts), facts, rollouts, policy)
 
     def _hire(self, policy: Policy, spans: list[slice]) -> None:
         assert isinstance(self._source, HostSource)
+        assert self._source.make is not None
         arguments = self._source.make, self._source.facts, self._rollouts, policy
         for span in spans:
-            build = partial(_shard_in_worker, *arguments, span.stop - span.start)  # type: ignore[arg-type]
+            build = partial(_WorkerShard, *arguments, span.stop - span.start)
             self._workers.append((span, Worker(build)))
 
     def _send(self, order: Order) -> None:
@@ -154,11 +169,18 @@ class Placement:
             worker.join()
 
 
-def _shard_in_worker(
-    make: Maker, facts: EnvFacts, rollouts: Rollouts, policy: Policy, count: int
-) -> Shard:
-    envs = Copies([make() for _ in range(count)], None, facts, rollouts)
-    return Shard(envs, facts, rollouts, policy)
+class _WorkerShard(Shard):
+    def __init__(
+        self, make: Maker, facts: EnvFacts, rollouts: Rollouts, policy: Policy, count: int
+    ) -> None:
+        envs = Copies([make() for _ in range(count)], None, facts, rollouts)
+        super().__init__(envs, facts, rollouts, policy)
+        self._spare = partial(_WorkerShard, make, facts, rollouts, policy, 1)
+
+    def rehearse(self, order: Order) -> Trajectory:
+        """Play on a spare copy, so that no trace of it is left."""
+        with closing(self._spare()) as spare:
+            return spare.play(order)
 
 
 def _spans(copies: int, parts: int) -> list[slice]:

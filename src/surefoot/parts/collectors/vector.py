@@ -1,5 +1,6 @@
 """A Gymnasium vector env, in any of its autoreset modes."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,8 @@ class VectorCopies:
         declared = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
         wraps_singles = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        self._has_mask_method = wraps_singles and inner.call("has_wrapper_attr", MASK_METHOD)[0]
+        has_method = wraps_singles and inner.call("has_wrapper_attr", MASK_METHOD)[0]
+        self._call_for_masks = partial(inner.call, MASK_METHOD) if has_method else None
         seed: Any = seeds if wraps_singles else seeds[0]
         obs, info = self._env.reset(seed=seed if self._source.seeds_on_reset else None)
         observations = self._facts.observations
@@ -94,14 +96,14 @@ class VectorCopies:
         if not self._facts.may_mask:
             return
         actions, copies = self._facts.actions, len(acting)
-        if self._has_mask_method:
-            masks = np.array(list(map(actions.flat_mask, self._env.unwrapped.call(MASK_METHOD))))  # type: ignore[union-attr]
+        if self._call_for_masks:
+            masks = np.array(list(map(actions.flat_mask, self._call_for_masks())))
         elif self._facts.observations.holds_mask:
             masks = actions.flat_mask(obs[MASK_KEY], (copies,))
         elif MASK_KEY in info:
             given = acting & info.get(f"_{MASK_KEY}", True)
             masks = np.ones((copies, actions.options), bool)
-            for copy in np.flatnonzero(given):
+            for copy in np.flatnonzero(given).tolist():
                 masks[copy] = actions.flat_mask(_entry(info[MASK_KEY], copy))
         elif self.mask is None:
             return

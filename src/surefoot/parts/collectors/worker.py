@@ -20,7 +20,7 @@ import cloudpickle
 import gymnasium as gym
 from threadpoolctl import threadpool_limits
 
-from surefoot.errors import WorkerError, WorkerStartError
+from surefoot.errors import WorkerError
 
 _SECONDS_TO_CLOSE = 3.0
 _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -37,7 +37,7 @@ class Worker:
         try:
             parcel = cloudpickle.dumps(build)
         except Exception as error:
-            raise WorkerStartError(
+            raise WorkerError(
                 f"The env's factory cannot be sent to a worker: {error}. Pass workers=0."
             ) from error
         self._process = subprocess.Popen(
@@ -74,8 +74,9 @@ class Worker:
     def stop(self) -> None:
         """The end of its input tells the child to go, as it does when this process is killed."""
         for pipe in (self._process.stdin, self._process.stdout):
+            assert pipe is not None
             with suppress(OSError):
-                pipe.close()  # type: ignore[union-attr]
+                pipe.close()
 
     def join(self) -> None:
         with suppress(subprocess.TimeoutExpired):
@@ -133,7 +134,7 @@ def _pickled(value: Any) -> bytes:
 
 def _raised(failure: _Failure) -> BaseException:
     if failure.at_start:
-        return WorkerStartError(f"A worker could not build the env. Try workers=0.\n{failure.text}")
+        return WorkerError(f"A worker could not build the env. Try workers=0.\n{failure.text}")
     with suppress(Exception):
         error = pickle.loads(failure.pickled)
         error.add_note(f"\nRaised in a worker:\n{failure.text}")

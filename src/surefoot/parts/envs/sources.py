@@ -30,7 +30,7 @@ from surefoot.tabular.readers import SUFFIXES
 
 _LARGEST_SPACE = 2**20
 _LARGEST_IMAGES = 2**24
-FAMILIES = {
+FAMILIES: dict[str, Callable[..., Any]] = {
     "gymnax/": make_gymnax,
     "brax/": brax_adapter.make_brax,
     "envpool/": envpool_adapter.make_envpool,
@@ -111,6 +111,8 @@ def _vector_source(env: Any, make: _Maker | None) -> VectorSource:
     source = VectorSource(facts, env, lent=make is None, seeds_on_reset=False)
     if make is None or not isinstance(make.env, str) or not make.env.startswith("envpool/"):
         return source
+    if ours := sorted(make.kwargs.keys() & {"num_envs", "seed"}):
+        raise SettingError(f"Give {ours[0]} as a setting of its own, and not in env_kwargs.")
     return replace(source, remake=lambda copies, seed: make(num_envs=copies, seed=seed))
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from surefoot.env_names import object_named
 from surefoot.errors import SettingError
 from surefoot.maths.arrays import pytree, static
-from surefoot.parts.networks.layers import Dense
+from surefoot.parts.networks.layers import Dense, Lookup
 from surefoot.parts.networks.network import dense_vector
 from surefoot.parts.networks.vision import as_plane
 from surefoot.parts.spaces.observations import Features, Observations
@@ -41,13 +41,13 @@ class _Frozen:
         import equinox as eqx
 
         first, rest = eqx.partition(self.module, eqx.is_inexact_array)
-        return eqx.combine(jax.tree.structure(first).unflatten(weights), rest)
+        return eqx.combine(jax.tree.unflatten(jax.tree.structure(first), weights), rest)
 
 
 @pytree
 class CustomNetwork:
     weights: list[Array]
-    layers: tuple[Dense, ...]
+    layers: tuple[Dense | Lookup, ...]
     """Ours, after the module."""
     frozen: _Frozen = static()
     observations: Observations = static()

@@ -46,7 +46,7 @@ class Convolution:
     """A kernel of twice its stride, then ReLU, on [..., height, width, channels].
 
     The image is cut into tiles of one stride, and one product gives each tile's share of the four
-    windows that cover it. On a CPU that is several times faster than XLA's own convolution.
+    windows that cover it. Inside a loop on a CPU, XLA's own convolution is many times slower.
     """
 
     tiles: Dense

@@ -56,7 +56,7 @@ class Actions:
     @cached_property
     def bounded(self) -> NDArray[np.bool_]:
         """Which elements have a bound on both sides."""
-        return (np.abs(self._bounds) < LARGEST_BOUND).all(0)
+        return np.abs(self._bounds).max(0) < LARGEST_BOUND
 
     def blank(self, rows: tuple[int, ...], xp: ModuleType) -> Any:
         """Samples, to be overwritten."""
@@ -89,16 +89,15 @@ class Actions:
 
     def decode(self, sample: Any) -> tuple[Any, ...]:
         """Each leaf's value. Between two bounds a sample is squashed; with fewer it is clipped."""
-        parts = {}
+        parts: dict[type, Any] = {}
         if self.continuous:
             parts[Box] = self._fitted(sample[..., : self.continuous] if self.choices else sample)
         if self.choices:
             chosen = sample[..., self.continuous :].astype("int32") if self.continuous else sample
-            parts[Discrete] = chosen + for_rows(self._starts, chosen)  # type: ignore[index]
+            parts[Discrete] = chosen + for_rows(self._starts, chosen)
         batch = sample.shape[:-1]
         return tuple(
-            parts[type(leaf)][..., span].reshape(batch + leaf.shape)  # type: ignore[index]
-            for leaf, span in self._spans
+            parts[type(leaf)][..., span].reshape(batch + leaf.shape) for leaf, span in self._spans
         )
 
     def member(self, decoded: tuple[Any, ...]) -> Any:

@@ -28,8 +28,8 @@ def _converted(space: object, name: str, leaf: Callable[[Any, str], Leaf]) -> Sp
     match space:
         case spaces.Dict() | spaces.Tuple():
             is_dict = isinstance(space, spaces.Dict)
-            keys = sorted(space.spaces, key=str) if is_dict else range(len(space))
-            parts = (_converted(space[key], f"{name}[{key!r}]", leaf) for key in keys)  # type: ignore[index]
+            keys: Any = sorted(space.spaces, key=str) if is_dict else range(len(space))
+            parts = (_converted(space[key], f"{name}[{key!r}]", leaf) for key in keys)
             return Group(tuple(keys), tuple(parts), is_dict)
         case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             return leaf(space, name)

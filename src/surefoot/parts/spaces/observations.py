@@ -102,22 +102,7 @@ class Observations:
         """A user's observation, or batch of them, as stored, and the shape of the batch."""
         stored, batches = [], set()
         for leaf, given in zip(self.leaves.values(), self.split(obs), strict=True):
-            discrete = isinstance(leaf, Discrete)
-            try:
-                values = np.asarray(given, np.float64 if discrete else None)
-                values = values if discrete else values.astype(leaf.dtype, copy=False)
-            except (TypeError, ValueError) as error:
-                raise SpaceError(
-                    f"Expected an observation in {leaf}, but got a {type(given).__name__}."
-                ) from error
-            if leaf.shape not in (values.shape, values.shape[1:]):
-                raise SpaceError(
-                    f"Expected an observation of shape {leaf.shape} or a batch of them, "
-                    f"but got shape {values.shape}."
-                )
-            if not _admitted(leaf, values).all() or (discrete and (values % 1).any()):
-                raise SpaceError(f"The observation {values} is not a finite member of {leaf}.")
-            stored.append(values.astype(np.int32) if discrete else values)
+            stored.append(values := _checked(leaf, given))
             batches.add(values.shape[: values.ndim - len(leaf.shape)])
         if len(batches) > 1:
             raise SpaceError(f"The observation's parts are batches of unequal shapes: {batches}.")
@@ -177,3 +162,25 @@ def _admitted(leaf: Leaf, values: NDArray[Any]) -> NDArray[np.bool_]:
         low, high = _bounds(leaf)
         return (low <= values) & (values < high)
     return np.isfinite(values)
+
+
+def _checked(leaf: Leaf, given: Any) -> NDArray[Any]:
+    dtype = "int32" if isinstance(leaf, Discrete) else leaf.dtype
+    try:
+        values = np.asarray(given, dtype if dtype == "float32" else None)
+        stored = values
+        if values.dtype != dtype:
+            with np.errstate(invalid="ignore"):
+                stored = values.astype(dtype)
+    except (TypeError, ValueError) as error:
+        raise SpaceError(
+            f"Expected an observation in {leaf}, but got a {type(given).__name__}."
+        ) from error
+    if leaf.shape not in (values.shape, values.shape[1:]):
+        raise SpaceError(
+            f"Expected an observation of shape {leaf.shape} or a batch of them, "
+            f"but got shape {values.shape}."
+        )
+    if not (_admitted(leaf, stored).all() and (stored is values or (stored == values).all())):
+        raise SpaceError(f"The observation {values} is not a finite member of {leaf}.")
+    return stored

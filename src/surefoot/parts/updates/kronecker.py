@@ -106,7 +106,7 @@ def _is_layer(node: Any) -> bool:
 
 def _with_layers(change: Callable[..., Any], actor: Actor, factors: list[Factors]) -> Actor:
     layers, structure = jax.tree.flatten(actor.network, is_leaf=_is_layer)
-    return replace(actor, network=structure.unflatten(map(change, layers, factors)))
+    return replace(actor, network=jax.tree.unflatten(structure, map(change, layers, factors)))
 
 
 def _empty_factors(layer: Dense | Lookup) -> Factors:
