@@ -13,14 +13,9 @@ from benchmarks.pool import on_every_core
 
 CARTPOLE, ACROBOT, PENDULUM = "CartPole-v1", "Acrobot-v1", "Pendulum-v1"
 BALANCE, HILL, LAKE = "InvertedPendulum-v5", "MountainCarContinuous-v0", "FrozenLake-v1"
-STEPS = {
-    CARTPOLE: 40_000,
-    ACROBOT: 60_000,
-    PENDULUM: 80_000,
-    BALANCE: 40_000,
-    HILL: 60_000,
-    LAKE: 60_000,
-}
+DOUBLE, REACHER = "InvertedDoublePendulum-v5", "Reacher-v5"
+STEPS = dict.fromkeys((ACROBOT, PENDULUM, BALANCE, HILL, LAKE, DOUBLE, REACHER), 80_000)
+STEPS[CARTPOLE] = 40_000
 
 
 class Plant(NamedTuple):
@@ -46,31 +41,50 @@ class _Sabotaged(gym.ActionWrapper[Any, Any, Any]):
         return -action if isinstance(action, np.ndarray) else self.action_space.n - 1 - action
 
 
+class _PaysOnlyAtTheGoal(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> Any:
+        obs, _, terminated, truncated, info = self.env.step(action)
+        return obs, float(terminated), terminated, truncated, info
+
+
+class _NoisyRewards(gym.RewardWrapper[Any, Any]):
+    def reward(self, reward: Any) -> float:
+        return reward + 10 * self.np_random.normal()
+
+
+def _sparse(env: str, limit: int) -> Plant:
+    settings = {"env_kwargs": {"max_episode_steps": limit}, "wrappers": [_PaysOnlyAtTheGoal]}
+    return Plant(
+        "no-reward-signal", env, settings if env != LAKE else {"env_kwargs": settings["env_kwargs"]}
+    )
+
+
 _USUAL = (CARTPOLE, ACROBOT, PENDULUM)
 PLANTS = [
-    *(
-        Plant("no-reward-signal", env, {"env_kwargs": {"max_episode_steps": limit}})
-        for env, limit in ((CARTPOLE, 7), (ACROBOT, 40), (LAKE, 5))
-    ),
+    *(_sparse(ACROBOT, 60), _sparse(HILL, 30), _sparse(LAKE, 5)),
     *_on("step-too-large", (CARTPOLE, PENDULUM), algo="ppo", learning_rate=0.1),
     *_on("step-too-large", (ACROBOT,), target_kl=3.0),
     *_on("step-too-small", (CARTPOLE, PENDULUM), algo="ppo", learning_rate=1e-6),
     *_on("step-too-small", (ACROBOT,), target_kl=1e-6),
-    *_on("noise-dominated", _USUAL, num_envs=4, rollout_steps=4),
-    *_on("entropy-collapse", _USUAL, exploration="free", target_kl=0.2, rollout_steps=12),
-    *_on("critic-not-fitting", _USUAL, epochs=1, minibatches=1, gae_lambda=1.0),
+    *_on(
+        "noise-dominated",
+        (CARTPOLE, BALANCE, PENDULUM),
+        num_envs=4,
+        rollout_steps=4,
+        wrappers=[_NoisyRewards],
+    ),
+    *_on("entropy-collapse", (HILL,), exploration="free"),
+    *_on("entropy-collapse", (CARTPOLE, ACROBOT), algo="ppo", learning_rate=0.2),
+    *_on("critic-not-fitting", (DOUBLE, REACHER, PENDULUM), epochs=1, minibatches=1, steps=30_000),
     *_on("actions-saturated", (PENDULUM, BALANCE, HILL), algo="ppo", learning_rate=0.3),
     *(
         Plant("regressed", env, {"wrappers": [partial(_Sabotaged, after=STEPS[env] // 8 * 0.8)]})
         for env in _USUAL
     ),
-    *(
-        Plant("still-improving", env, {"steps": steps})
-        for env, steps in ((CARTPOLE, 6000), (ACROBOT, 16_000), (PENDULUM, 20_000))
-    ),
+    *_on("still-improving", (DOUBLE, REACHER, PENDULUM), steps=12_000),
 ]
 HEALTHY = [
-    *_on("healthy", (CARTPOLE, ACROBOT, PENDULUM, BALANCE, HILL, LAKE)),
+    *_on("healthy", (CARTPOLE, ACROBOT, PENDULUM, BALANCE, HILL, LAKE, REACHER)),
     *_on("healthy", (CARTPOLE, ACROBOT), algo="ppo"),
 ]
 

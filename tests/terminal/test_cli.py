@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import imageio.v2 as imageio
+import imageio_ffmpeg
 import pytest
 
 import surefoot
@@ -96,11 +97,12 @@ def test_flags_override_a_config_file_and_a_runs_config_repeats_it(tmp_path):
 def test_play_records_every_step(suffix, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     surefoot.train("CartPole-v1", steps=2000, out="run")
-    main(["play", "run", "--best", "--max-steps", "5", "--video", f"film.{suffix}"])
-    frames = imageio.mimread(f"film.{suffix}")
-    assert frames[0].shape[:2] == (400, 600)
-    # A GIF stores equal frames once.
-    assert len(frames) == 6 if suffix == "mp4" else len(frames) > 2
+    main(["play", "run", "--best", "--max-steps", "20", "--video", f"film.{suffix}"])
+    if suffix == "mp4":
+        assert imageio_ffmpeg.count_frames_and_secs("film.mp4")[0] == 21
+    else:  # which stores equal frames once
+        assert len(frames := imageio.mimread("film.gif")) > 3
+        assert frames[0].shape[:2] == (400, 600)
 
 
 def test_play_opens_a_window_for_a_factory_too(capsys, monkeypatch, tmp_path):

@@ -120,7 +120,7 @@ def test_a_target_return_stops_the_run_once_ten_episodes_have_met_it():
 
 
 def test_a_budget_in_minutes_paces_the_schedules(monkeypatch):
-    monkeypatch.setattr(Metrics, "seconds", property(lambda metrics: 6.0 * metrics.updates))
+    monkeypatch.setattr(Metrics, "seconds", property(lambda metrics: 6.0 * metrics.updates + 1e-6))
     run = surefoot.train(Counting, minutes=0.5, step_rule="kl", **SMALL)
     budgets = [row["kl_budget"] for row in run.metrics]
     assert budgets == pytest.approx([0.06, 0.048, 0.036, 0.024, 0.012])

@@ -13,9 +13,10 @@ FEWEST_UPDATES = 8
 _LONG_KL, _WILD_KL, _SHORT_KL, _SOUND_KL = 0.25, 3.0, 5e-4, 0.01
 _NOISY = 4  # the noise scale, in batches
 _COLLAPSED = 0.08
-_POOR_FIT, _FEW_CRITIC_STEPS = 0.3, 16
+_FIT = "explained_variance"
+_POOR_FIT, _LAGGING_FIT, _FEW_CRITIC_STEPS = 0.3, 0.75, 16
 _SATURATED = 0.7
-_LOST_SHARE, _LATE_SHARE = 0.25, 0.15  # of the run's whole range of returns
+_LOST_SHARE, _LATE_SHARE = 0.25, 0.1  # of the run's whole range of returns
 
 
 def diagnose(record: Record) -> list[Finding]:
@@ -112,7 +113,9 @@ def _entropy_collapse(record: Record) -> Finding | None:
     count = len(record.rows)
     left = float(np.median(record.randomness[count // 4 : count // 2]))
     is_paced = record.settings["exploration"] == "paced"
-    if not left < _COLLAPSED or (record.has_improved and not _step_was_given(record)):
+    # Choices rightly become certain once a task is solved. A Gaussian seldom narrows so fast.
+    may_be_solved = record.has_improved and not record.config["continuous_actions"]
+    if not left < _COLLAPSED or (may_be_solved and not _step_was_given(record)):
         return None
     message = (
         f"Before half the run was over, the policy had only {left:.1%} of its first randomness "
@@ -142,23 +145,29 @@ def _actions_saturated(record: Record) -> Finding | None:
 
 
 def _critic_not_fitting(record: Record) -> Finding | None:
-    settings, explained = record.settings, record.typical("explained_variance", 0.1, 0.6)
-    if not (settings["epochs"] and explained < _POOR_FIT):
+    settings, code = record.settings, "critic-not-fitting"
+    if not settings["epochs"]:
+        return None
+    steps, early = settings["epochs"] * settings["minibatches"], record.typical(_FIT, end=0.25)
+    if steps < _FEW_CRITIC_STEPS and early < _LAGGING_FIT:
+        message = (
+            f"With {steps} gradient step(s) for each batch, the critic explained only "
+            f"{max(early, 0):.0%} of the variance of its targets in the first quarter of the run."
+        )
+        return advised(
+            code, message, "Fit it for longer", epochs=4, minibatches=min(16, record.batch)
+        )
+    explained = record.typical(_FIT, 0.1, 0.6)
+    # If the return rose all the same, rewards are just noisy, and nothing could explain them.
+    if not explained < _POOR_FIT or record.has_improved or _step_too_small(record):
         return None
     message = f"The critic explained only {max(explained, 0):.0%} of the variance of its targets."
-    change: dict[str, Any]
-    if (steps := settings["epochs"] * settings["minibatches"]) < _FEW_CRITIC_STEPS:
-        message += f" It took {steps} gradient step(s) for each batch."
-        purpose, change = "Fit it for longer", {"epochs": 8, "minibatches": min(8, record.batch)}
-    elif record.has_improved or _step_too_small(record):
-        return None  # rewards are noisy, and nothing could explain them
-    elif (settings["gae_lambda"] or 0) > 0.95:
-        purpose, change = "Give it steadier targets", {"gae_lambda": 0.8}
-    elif not (settings["memory"] or settings["actor"]):
-        purpose, change = "If the observation leaves something out, add a memory", {"memory": True}
-    else:
-        purpose, change = "Fit it for longer", {"epochs": 2 * settings["epochs"]}
-    return advised("critic-not-fitting", message, purpose, **change)
+    if (settings["gae_lambda"] or 0) > 0.95:
+        return advised(code, message, "Give it steadier targets", gae_lambda=0.8)
+    if not (settings["memory"] or settings["actor"]):
+        purpose = "If the observation leaves something out, add a memory"
+        return advised(code, message, purpose, memory=True)
+    return advised(code, message, "Fit it for longer", epochs=2 * settings["epochs"])
 
 
 def _regressed(record: Record) -> Finding | None:

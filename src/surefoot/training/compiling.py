@@ -14,13 +14,16 @@ from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
 _LARGEST_CACHE = 500 * 2**20  # bytes
-_OPTIONS = {"xla_cpu_prefer_vector_width": 512}  # where the CPU has it; XLA stops at 256
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256
+    "xla_cpu_parallel_codegen_split_count": 2,  # the programs compile side by side already
+}
 _configuring = threading.Lock()
 
 
 def compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
     """Compiled for each value of its static arguments, in float32 whatever the env uses."""
-    program = jax.jit(function, static_argnums=static, compiler_options=_OPTIONS)
+    program = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)
 
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(False):
