@@ -1,4 +1,4 @@
-"""What the gradient measurements add to a run's time. Run it on a quiet machine."""
+"""What measurements and checkpoints add to a run's time, and what memory it takes."""
 
 import statistics
 import subprocess
@@ -6,37 +6,51 @@ import sys
 
 import tyro
 
-# Each run is a new process, so that compiling counts as it does for a user.
-_RUN = """
-import sys, surefoot.runs
+# Each run is a new process, so that starting counts as it does for a user.
+_MEASURING = """
+import sys, surefoot.runs.session
 from surefoot.training.learner import Learner
 
 task, algo, steps, measure = sys.argv[1:]
 if measure == "False":
     step = Learner.step
     Learner.step = lambda self, state, rows, at, _, pool: step(self, state, rows, at, False, pool)
-    surefoot.runs.stationarity_of = lambda *_: None
+    surefoot.runs.session.stationarity_of = lambda *_: None
 print(surefoot.train(task, algo=algo, steps=steps, eval_episodes=0).seconds)
 """
-_WORK = (
-    ("CartPole-v1", "auto", "200k"),
-    ("gymnax/CartPole-v1", "ppo", "1M"),
-    ("CartPole-v1", "reinforce", "300k"),
-)
+_SAVING = """
+import resource, sys, tempfile, psutil, surefoot
+from surefoot.files.run_folder import RunFolder
+
+task, steps, held = sys.argv[1], int(sys.argv[2]), {}
+note = lambda row: held.setdefault(10 * row["step"] // steps, psutil.Process().memory_info().rss)
+with tempfile.TemporaryDirectory() as out:
+    run = surefoot.train(task, steps=steps, out=out, callback=note)
+    share = RunFolder(out).read_checkpoint()["metrics"]["times"]["logging"] / run.seconds
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(f"logs and checkpoints {share:.1%}; {held[1] >> 20} MB after a tenth,", end=" ")
+print(f"{held[10] >> 20} MB at the end, {peak >> 10} MB at most")
+"""
+_MEASURED = (("CartPole-v1", "auto", "200k"), ("gymnax/CartPole-v1", "ppo", "1M"))
+_SAVED = (("CartPole-v1", "10000000"), ("Ant-v5", "200000"))
 
 
-def seconds(work: tuple[str, str, str], measure: bool) -> float:
-    printed = subprocess.check_output([sys.executable, "-c", _RUN, *work, str(measure)])
-    return float(printed.split()[-1])
+def last_line(script: str, *arguments: str) -> str:
+    printed = subprocess.check_output([sys.executable, "-c", script, *arguments], text=True)
+    return printed.splitlines()[-1]
 
 
 def main(repeats: int = 3) -> None:
-    for work in _WORK:
-        pairs = [(seconds(work, True), seconds(work, False)) for _ in range(repeats)]
+    """Run it on a quiet machine."""
+    for work in _MEASURED:
+        pairs = [
+            [float(last_line(_MEASURING, *work, str(measure))) for measure in (True, False)]
+            for _ in range(repeats)
+        ]
         measured, bare = map(statistics.median, zip(*pairs, strict=True))
-        print(
-            *work, f"{measured:.1f} s against {bare:.1f} s: {measured / bare - 1:+.1%}", flush=True
-        )
+        print(*work, f"{measured:.1f} s against {bare:.1f} s: {measured / bare - 1:+.1%}")
+    for work in _SAVED:
+        print(*work, last_line(_SAVING, *work), flush=True)
 
 
 if __name__ == "__main__":

@@ -92,7 +92,8 @@ def charts_of(subject: Subject) -> list[Chart]:
         ),
         Chart(
             "Stationarity beside its bound",
-            f"The mean squared gradient so far should end under the bound. {standing}",
+            "The mean squared gradient so far should end under the bound; it is missing where "
+            f"noise hides it. {standing}",
             [_line("mean ‖∇J‖²", steps[shown], running[shown], _COLOURS[0]), *limit],
             logarithmic=True,
         ),
@@ -147,6 +148,7 @@ def _line(
         "name": html.escape(name, quote=False),  # Plotly would render a few tags
         "x": steps.round().tolist(),
         "y": [float(f"{value:.4g}") for value in values],
-        "mode": "lines" if len(values) > 1 else "markers",
+        "mode": "lines" if len(values) > _NOISY_POINTS or dash != "solid" else "lines+markers",
+        "marker": {"size": 4},
         "line": {"color": colour, "dash": dash, "width": 2},
     }

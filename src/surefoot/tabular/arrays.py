@@ -22,7 +22,7 @@ def dynamics_from_arrays(
     entry = (*np.divmod(pair, actions), successor)
     full = (states, actions, states)
 
-    rewards = _numbers("r", rewards, full[:2], full)
+    rewards = finite_numbers("r", rewards, full[:2], full)
     reward = rewards[entry[: rewards.ndim]]
     columns = [pair, table.data, successor, reward, np.zeros(len(pair), bool)]
     if terminal is not None:
@@ -30,7 +30,7 @@ def dynamics_from_arrays(
         columns[-1] = marks[successor] if marks.ndim == 1 else marks[entry[: marks.ndim]]
         if marks.ndim == 1:
             columns = _with_absorbing(columns, marks, actions)
-    return checked_dynamics(columns, _numbers("rho", start, (states,)), actions, observation)
+    return checked_dynamics(columns, finite_numbers("rho", start, (states,)), actions, observation)
 
 
 def checked_dynamics(
@@ -66,21 +66,21 @@ def checked_dynamics(
     )
 
 
-def _numbers(name: str, given: Any, *shapes: tuple[int, ...]) -> Floats:
+def finite_numbers(name: str, given: Any, *shapes: tuple[int, ...]) -> Floats:
     try:
         values = np.asarray(given, np.float64)
     except (TypeError, ValueError) as error:
         raise MDPError(f"{name} is not a rectangular array of numbers: {error}") from error
     if shapes and values.shape not in shapes:
         allowed = " or ".join(map(str, shapes))
-        raise MDPError(f"{name} has shape {values.shape}, but P calls for {allowed}.")
+        raise MDPError(f"{name} has shape {values.shape}, but the MDP calls for {allowed}.")
     for at in np.argwhere(~np.isfinite(values))[:1].tolist():
         raise MDPError(f"{name}{at} is {values[tuple(at)]}, not a finite number.")
     return values
 
 
 def _transition_table(given: Any) -> tuple[Any, int, int]:
-    table = given if scipy.sparse.issparse(given) else _numbers("P", given)
+    table = given if scipy.sparse.issparse(given) else finite_numbers("P", given)
     shape = table.shape
     cube = len(shape) == 3 and shape[0] == shape[2]
     flat = scipy.sparse.issparse(given) and len(shape) == 2 and shape[0] % max(shape[1], 1) == 0
@@ -94,7 +94,7 @@ def _transition_table(given: Any) -> tuple[Any, int, int]:
 
 
 def _terminal_marks(given: Any, full: tuple[int, int, int]) -> NDArray[np.bool_]:
-    values, states = _numbers("terminal", given), np.arange(full[0])
+    values, states = finite_numbers("terminal", given), np.arange(full[0])
     if values.shape in (full[:1], full[:2], full) and np.isin(values, (0, 1)).all():
         return values.astype(bool)
     if values.ndim == 1 and np.asarray(given).dtype != bool and np.isin(values, states).all():
@@ -119,7 +119,7 @@ def _with_absorbing(
 def _observation(given: Any, states: int) -> Indices:
     if given is None:
         return np.arange(states)
-    values = _numbers("observation", given, (states,))
+    values = finite_numbers("observation", given, (states,))
     for at in np.flatnonzero(~np.isin(values, np.arange(states)))[:1]:
         raise MDPError(
             f"observation[{at}] is {values[at]:g}, not a whole number from 0 to {states - 1}."

@@ -13,7 +13,7 @@ from surefoot import checks
 from surefoot.env_names import build, factory_named
 from surefoot.errors import MDPError, SettingError
 from surefoot.tabular import second_order
-from surefoot.tabular.arrays import dynamics_from_arrays
+from surefoot.tabular.arrays import dynamics_from_arrays, finite_numbers
 from surefoot.tabular.dynamics import Dynamics
 from surefoot.tabular.linear import Floats
 from surefoot.tabular.optimum import optimum
@@ -126,12 +126,16 @@ class MDP:
 
     def curvature(self, logits: ArrayLike, direction: ArrayLike) -> float:
         """The second derivative of J along `direction`, taken at unit length."""
-        return self.solve(logits).curvature(_shaped("direction", direction, self.logits_shape))
+        return self.solve(logits).curvature(
+            finite_numbers("direction", direction, self.logits_shape)
+        )
 
     def gradient_variance(self, logits: ArrayLike, baseline: ArrayLike | None = None) -> float:
         """E‖g − ∇J‖² for one episode of REINFORCE, g = Σ γ^t ∇log π (G_t − baseline[s_t])."""
         baseline = np.zeros(self.states) if baseline is None else baseline
-        return reinforce_variance(self.solve(logits), _shaped("baseline", baseline, (self.states,)))
+        return reinforce_variance(
+            self.solve(logits), finite_numbers("baseline", baseline, (self.states,))
+        )
 
     def optimal_objective(self) -> float:
         """J*. Where states share logits, the best of several local maxima."""
@@ -143,7 +147,7 @@ class MDP:
 
     def solve(self, logits: ArrayLike) -> Solution:
         """One policy's quantities, which share their linear solves."""
-        policy = scipy.special.softmax(_shaped("logits", logits, self.logits_shape), axis=1)
+        policy = scipy.special.softmax(finite_numbers("logits", logits, self.logits_shape), axis=1)
         return Solution(self.dynamics, self.gamma, policy[self.dynamics.observation])
 
     @cached_property
@@ -162,12 +166,3 @@ class MDP:
                     "Lower gamma, or mark the endings with terminal."
                 )
         return self
-
-
-def _shaped(name: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    values = np.asarray(given, np.float64)
-    if values.shape != shape:
-        raise MDPError(f"{name} must have shape {shape}, but has shape {values.shape}.")
-    for at in np.argwhere(~np.isfinite(values))[:1].tolist():
-        raise MDPError(f"{name}{at} is {values[tuple(at)]}, not a finite number.")
-    return values

@@ -69,18 +69,18 @@ class Training:
         return self.plan.budget.share(self.usage)
 
     def run(self) -> Generator[Progress, None, None]:
-        with one_blas_thread(), ThreadPoolExecutor(max_workers=3) as self._helpers:
-            expected = self.plan.budget.expected_steps(
-                self._rollouts.num_envs * self._rollouts.length
-            )
-            staffing = Staffing(self.plan.workers, expected - self._tracker.steps, self._warm_up)
-            with closing(collector_for(self._source, self._rollouts, staffing)) as self._collector:
-                for progress in (
-                    self._episodes() if self._rollouts.one_episode else self._segments()
-                ):
-                    yield progress
-                    if progress.row and progress.done >= 1:
-                        return
+        expected = self.plan.budget.expected_steps(self._rollouts.num_envs * self._rollouts.length)
+        staffing = Staffing(self.plan.workers, expected - self._tracker.steps, self._warm_up)
+        batches = self._episodes if self._rollouts.one_episode else self._segments
+        with (
+            one_blas_thread(),
+            ThreadPoolExecutor(max_workers=3) as self._helpers,
+            closing(collector_for(self._source, self._rollouts, staffing)) as self._collector,
+        ):
+            for progress in batches():
+                yield progress
+                if progress.row and progress.done >= 1:
+                    return
 
     def snapshot(self) -> dict[str, Any]:
         """All that the rest of the run depends on. Take it before `run`, or at a row of it."""
@@ -153,6 +153,9 @@ class Training:
             )
             yield self._conclude(lesson, rows, episodes)
 
+    def _lap(self, activity: str) -> None:
+        self.metrics.lap(activity if self._is_warm else "starting")
+
     def _steps_allowed(self) -> int:
         left = self.plan.budget.steps_left_each(self._tracker.steps, self._rollouts.num_envs)
         return min(left or self._rollouts.length, self._rollouts.length)
@@ -161,7 +164,7 @@ class Training:
         self._collector.reset(env_seeds(self._env_rng, len(limits)), limits.astype(np.int32))
 
     def _collect(self, steps: int) -> Trajectory:
-        self.metrics.lap("logging" if self._is_warm else "starting")
+        self._lap("logging")
         policy, (saved, self._in_flight) = self.state.policy, (self._in_flight, None)
         wandering = roaming(self._schedule.at(self.done), policy.actions.continuous)
         if saved is None:
@@ -183,11 +186,12 @@ class Training:
         require_usable(rows, self.plan.facts, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
-        self.metrics.lap("collecting" if self._is_warm else "starting")
+        self._lap("collecting")
         return rows, episodes
 
     def _begin_learning(self, trajectory: Trajectory, spent: float, steps: int) -> _Lesson:
         """`steps` is the run's total with this trajectory."""
+        self._lap("collecting")
         self._compiling.result()
         number = self.metrics.updates
         measure = self._measures(number)
@@ -196,6 +200,7 @@ class Training:
         position = Position(number, 1.0 - self._schedule.at(spent), 1.0 - spent, planned)
         learner = self.plan.learner
         state, learned = learner.step(self.state, trajectory, position, measure, self._helpers)
+        self._lap("learning")
         return _Lesson(state, learned | exact)
 
     def _measures(self, number: int) -> bool:
@@ -218,7 +223,7 @@ class Training:
             self._learned.pop("incomplete", None)
             self._learned |= {name: np.asarray(each).item() for name, each in lesson.found.items()}
             self.state = lesson.state
-        self.metrics.lap("learning" if self._is_warm else "starting")
+        self._lap("learning")
         self._is_warm = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._learned)
         if (reached := settled_return(row)) is None:
