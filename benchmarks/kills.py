@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from surefoot.files.run_folder import RunFolder
 # starts at the first update fires the kill, unless a chosen write gets there first.
 _VICTIM = """
 import os, signal, sys, threading, surefoot
+from glob import glob
 from surefoot.files.recorder import Recorder
 
 env, steps, out, delay, in_write = sys.argv[1:]
@@ -24,7 +26,9 @@ Recorder.is_due, timer, fsync = True, [], os.fsync
 die = lambda: os.kill(os.getpid(), signal.SIGKILL)
 
 def torn(descriptor):
-    if timer and in_write == "True" and os.path.exists(f"{out}/draft.partial"):
+    drafts = map(os.stat, glob(f"{out}/*.partial"))
+    is_draft = any(os.path.samestat(os.fstat(descriptor), each) for each in drafts)
+    if timer and in_write == "True" and is_draft:
         os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
         die()
     fsync(descriptor)
@@ -51,12 +55,15 @@ def killed_and_resumed(
 
     fell: Counter[str] = Counter()
     for kill in range(kills):
+        began = time.time()
         arguments = map(str, (env, steps, out, rng.uniform(0, 0.1), kill % 3 == 1))
         status = subprocess.run([sys.executable, "-c", _VICTIM, *arguments], capture_output=True)
         if status.returncode != -signal.SIGKILL:
             assert status.returncode == 0, status.stderr.decode()
             break
-        fell["inside a write" if (out / "draft.partial").exists() else "elsewhere"] += 1
+        draft = out / "draft.partial"
+        is_torn = draft.exists() and draft.stat().st_mtime > began
+        fell["inside a write" if is_torn else "elsewhere"] += 1
     surefoot.resume(out)
     return fell
 

@@ -30,11 +30,12 @@ def table(groups: Groups) -> str:
     for (task, method), rows in groups.items():
         returns = np.array([row["eval_return"] for row in rows])
         middle, low, high = with_interval(returns)
+        n = 2 if np.abs(returns).max() < 10 else 0
         seconds = np.median([row["seconds"] for row in rows])
         lines.append(
             f"| {task} | {method} | {rows[0]['steps'] // 1000}k | {len(rows)} "
-            f"| {returns.mean():.0f} | {middle:.0f} ({low:.0f} to {high:.0f}) "
-            f"| {returns.min():.0f} | {seconds:.0f} |"
+            f"| {returns.mean():.{n}f} | {middle:.{n}f} ({low:.{n}f} to {high:.{n}f}) "
+            f"| {returns.min():.{n}f} | {seconds:.0f} |"
         )
     return "\n".join(lines)
 

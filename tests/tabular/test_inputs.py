@@ -39,7 +39,7 @@ def test_a_malformed_mdp_is_refused_by_entry(change, message):
 
 
 def test_questions_with_no_answer():
-    with pytest.raises(MDPError, match=r"logits must have shape \(2, 2\)"):
+    with pytest.raises(MDPError, match=r"logits has shape .* calls for \(2, 2\)"):
         MDP(**GOOD).objective([0, 0])
     looping = MDP(**GOOD | {"gamma": 1, "terminal": [[0, 0], [0, 1]]})
     with pytest.raises(MDPError, match="optimum is infinite"):
