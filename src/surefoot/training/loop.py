@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from surefoot.errors import SettingError
 from surefoot.maths import trees
 from surefoot.parts.collectors import Staffing, collector_for
 from surefoot.parts.collectors.contract import NO_LIMIT, padding
@@ -100,6 +101,8 @@ class Training:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
+        if not trees.has_layout(self.state, saved["learner"]):
+            raise SettingError("The run's weights have other shapes than this actor and critic.")
         self.state = trees.with_leaves(self.state, saved["learner"])
         self.best = trees.with_leaves(self.best, saved["best"])
         self._best_return, self._learned = saved["best_return"], dict(saved["learned"])

@@ -1,0 +1,1 @@
+"""Whole runs: training, files, evaluation and diagnosis put together."""
