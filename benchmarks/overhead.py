@@ -14,7 +14,7 @@ from surefoot.training.learner import Learner
 task, algo, steps, measure = sys.argv[1:]
 if measure == "False":
     step = Learner.step
-    Learner.step = lambda self, state, rows, at, _, pool: step(self, state, rows, at, False, pool)
+    Learner.step = lambda self, state, rows, at, _, *how: step(self, state, rows, at, False, *how)
     surefoot.runs.session.stationarity_of = lambda *_: None
 print(surefoot.train(task, algo=algo, steps=steps, eval_episodes=0).seconds)
 """

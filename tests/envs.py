@@ -178,3 +178,8 @@ def jittered(tree, seed=0):
 def same_weights(left, right):
     pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
     return all(np.array_equal(*pair) for pair in pairs)
+
+
+def close_weights(left, right):
+    pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
+    return all(np.allclose(*pair, rtol=1e-3, atol=1e-4) for pair in pairs)

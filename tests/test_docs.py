@@ -32,3 +32,8 @@ def test_the_corridor_example_draws(tmp_path, capsys):
     example["main"](seeds=1, updates=20, points=2, out=tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert "The formula's step" in capsys.readouterr().out
+
+
+def test_the_sweep_example_reports_to_optuna():
+    study = runpy.run_path(ROOT / "examples" / "optuna_sweep.py")["main"](steps=4000, trials=1)
+    assert list(study.best_trial.intermediate_values) == [10]

@@ -1,6 +1,7 @@
 """Times Surefoot and its peers, one after another, on every core. Run it on a quiet machine."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -21,14 +22,16 @@ def measured(library: str, work: dict[str, Any]) -> list[float]:
     python = f".venv-peers/{environment}/bin/python" if environment else sys.executable
     script = Path(__file__).with_name(f"time_{environment or library}.py")
     given = work | {"library": library, "windows": WINDOWS, "launched": time.time()}
-    done = subprocess.run([python, script, json.dumps(given)], capture_output=True, text=True)
+    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str("uncached" not in work)}
+    command = [python, script, json.dumps(given)]
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
     if done.returncode:
         sys.exit(done.stderr)
     return json.loads(done.stdout.splitlines()[-1])
 
 
 def median(library: str, work: dict[str, Any]) -> float:
-    if work.get("kind") != "launch":
+    if work.get("kind") not in ("launch", "seeds"):
         return statistics.median(measured(library, work))
     # The first launch fills any cache.
     return statistics.median([measured(library, work)[0] for _ in range(WINDOWS + 1)][1:])

@@ -23,11 +23,14 @@ def _default(env: str, algo: str = "auto", **more: Any) -> Any:
 
 
 _GYMNAX = "gymnax/CartPole-v1"
+_SEEDS = _ppo(_GYMNAX, 8, 128, 4, 4, seeds=16, steps=2**18) | {"kind": "seeds"}
 CASES = {
     "gymnax-8": Case(_ppo(_GYMNAX, 8, 128, 4, 4), 1, ("rejax",)),
     "gymnax-256": Case(_ppo(_GYMNAX, 256, 32, 4, 8), 1, ("rejax",)),
     "gymnax-4096": Case(_ppo(_GYMNAX, 4096, 16, 4, 8), 1, ("rejax",)),
     "gymnax-wide": Case(_ppo(_GYMNAX, 8, 128, 4, 4, hidden=[256, 256]), 1, ("rejax",)),
+    "seeds": Case(_SEEDS, 0, ("rejax",)),
+    "seeds-uncached": Case(_SEEDS | {"uncached": True}, 0, ("rejax",)),
     "halfcheetah": Case(_ppo("HalfCheetah-v5", 8, 256, 10, 32), 1, ("rltools", "sbx")),
     "cartpole": Case(_ppo("CartPole-v1", 8, 128, 4, 4), 1, ("sbx",)),
     **{

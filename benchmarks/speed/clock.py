@@ -42,5 +42,5 @@ def repeated(call: Callable[[], Any], work: dict[str, Any], units: int = 1) -> l
     return windows.rates()
 
 
-def since_launch(work: dict[str, Any]) -> list[float]:
-    return [1 / (time.time() - work["launched"])]
+def since_launch(work: dict[str, Any], units: int = 1) -> list[float]:
+    return [units / (time.time() - work["launched"])]

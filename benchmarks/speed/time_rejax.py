@@ -1,5 +1,7 @@
+from typing import Any
+
 import jax
-from clock import given_work, repeated
+from clock import given_work, repeated, since_launch
 from rejax import PPO
 
 work = given_work()
@@ -14,12 +16,13 @@ algorithm = PPO.create(
     normalize_observations=False,
 )
 batch = settings["num_envs"] * settings["rollout_steps"]
-updates = max(2**15 // batch, 1)
-state = algorithm.init_state(jax.random.PRNGKey(0))
-# Rejax's own loop over updates, without its evaluations.
-advance = jax.jit(
-    lambda state: jax.lax.fori_loop(0, updates, lambda _, at: algorithm.train_iteration(at), state)
-)
+updates = max(settings.get("steps", 2**15) // batch, 1)
+
+
+@jax.jit
+def advance(state: Any) -> Any:
+    """Rejax's own loop over updates, without its evaluations."""
+    return jax.lax.fori_loop(0, updates, lambda _, at: algorithm.train_iteration(at), state)
 
 
 def train() -> None:
@@ -27,4 +30,10 @@ def train() -> None:
     state = jax.block_until_ready(advance(state))
 
 
-print(repeated(train, work, updates * batch))
+if seeds := settings.get("seeds"):
+    whole = jax.jit(jax.vmap(lambda key: advance(algorithm.init_state(key))))
+    jax.block_until_ready(whole(jax.random.split(jax.random.PRNGKey(0), seeds)))
+    print(since_launch(work, seeds * updates * batch))
+else:
+    state = algorithm.init_state(jax.random.PRNGKey(0))
+    print(repeated(train, work, updates * batch))

@@ -15,6 +15,9 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
         windows, settings = Windows(work), {"steps": 10**8, "eval_episodes": 0} | work["settings"]
         surefoot.train(env, out=folder, callback=lambda row: windows.full(row["step"]), **settings)
         return windows.rates()
+    if kind == "seeds":
+        seeds = surefoot.train(env, out=folder, eval_episodes=0, **work["settings"])
+        return since_launch(work, seeds.steps)
     if kind == "launch":
         found: list[float] = []
         surefoot.train(

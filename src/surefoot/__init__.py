@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from surefoot.parts.policy import Policy
     from surefoot.reporting.page import report
     from surefoot.runs.api import load, resume, train
-    from surefoot.runs.result import Run
+    from surefoot.runs.result import Run, Seeds
     from surefoot.training.evaluation import Evaluation, evaluate
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "Policy",
     "Run",
     "RunFolderError",
+    "Seeds",
     "SettingError",
     "Settings",
     "SpaceError",
@@ -56,6 +57,7 @@ _LAZY = {
     "JaxEnv": "parts.envs.kinds",
     "Policy": "parts.policy",
     "Run": "runs.result",
+    "Seeds": "runs.result",
     "evaluate": "training.evaluation",
     "export": "files.onnx_export",
     "load": "runs.api",

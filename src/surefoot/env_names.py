@@ -18,6 +18,9 @@ _EXTRAS = ("mujoco", "box2d")
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
 _ATARI_FRAMES = 4
 
+stand_ins: dict[Path, Path] = {}
+"""In a worker on another machine, where the parent's files have been put."""
+
 
 def factory_named(name: str) -> Callable[..., Any]:
     """`name` is `file.py:factory`, `module:Id` or a Gymnasium id."""
@@ -113,6 +116,7 @@ def _import_module(module: str) -> Any:
 
 
 def _import_file(path: Path) -> Any:
+    path = stand_ins.get(path.resolve(), path)
     if not path.is_file():
         raise EnvError(f"There is no file {path}.")
     _make_importable(path.resolve().parent)

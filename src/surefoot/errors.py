@@ -28,6 +28,10 @@ class WorkerError(EnvError):
     """A process that steps the env could not start, or died."""
 
 
+class WorkerLostError(WorkerError):
+    """A cluster lost a worker, which another might replace."""
+
+
 class MDPError(SurefootError, ValueError):
     """A finite MDP is malformed, or a question about it has no answer."""
 

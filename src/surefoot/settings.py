@@ -20,7 +20,7 @@ Weighting = Literal["discounted", "undiscounted"]
 EVALUATION_EPISODES = 20
 # What `resume` may be given: how long to go on, and the code that a run's files cannot supply.
 RESUMABLE = (
-    *("steps", "updates", "minutes", "target_return", "workers", "eval_episodes"),
+    *("steps", "updates", "minutes", "target_return", "eval_episodes", "workers", "devices", "ray"),
     *("env_kwargs", "wrappers", "eval_env", "actor", "critic", "callback"),
 )
 
@@ -50,6 +50,8 @@ class Settings:
     """Stop once the training return reaches this."""
     seed: int = _setting(_SEED, 0)
     """The same seed gives the same weights."""
+    seeds: int | None = _setting(checks.whole(1, 1024))
+    """Train this many seeds, counting up from the first, and give their interquartile mean."""
     start_from: str | None = _setting(checks.path)
     """The folder of a run whose policy is to be fine-tuned."""
     callback: str | None = _setting(checks.code)
@@ -72,6 +74,10 @@ class Settings:
     """Copies of the env that run side by side."""
     workers: int | None = _setting(_WORKERS)
     """Processes that step a Gymnasium env; 0 keeps it in this one. Results are the same."""
+    ray: str | None = _setting(checks.text)
+    """Run workers, or seeds, on the Ray cluster at this address, or on a private one: local."""
+    devices: int | None = _setting(checks.whole(1, 2**16))
+    """Share the envs and the batch among this many of JAX's devices."""
     rollout_steps: int | None = _setting(checks.whole(1, 10**6))
     """Steps in each copy between updates."""
     hidden: tuple[int, ...] | None = _setting(_WIDTHS)

@@ -7,6 +7,8 @@ from dataclasses import fields
 from importlib.metadata import version
 from typing import Any
 
+import jax
+
 from surefoot.env_names import imports_user_code
 from surefoot.errors import SettingError
 from surefoot.parts.envs.wrappers import is_safe_to_repeat
@@ -42,8 +44,15 @@ def config_of(env: Any, settings: Settings, continuous_actions: int = 0) -> dict
 
 
 def repeated(config: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The run's `env` and settings, under those that are `given`. A callback is left behind."""
-    recorded = config["settings"] | {"env": config.get("env"), "callback": None}
+    """The run's `env` and settings, under those that are `given`.
+
+    A callback is left behind. So is a cluster, since the files must not choose where code is sent.
+    """
+    recorded = config["settings"] | {"env": config.get("env"), "callback": None, "ray": None}
+    if config["settings"].get("ray") and not given.get("ray"):
+        recorded["workers"] = None
+    if isinstance(devices := recorded.get("devices"), int) and devices > jax.device_count():
+        recorded["devices"] = None
     trusted = {name: _trusted(name, recorded.get(name), given) for name in _EXAMPLES}
     return recorded | trusted | {name: value for name, value in given.items() if value is not None}
 

@@ -15,6 +15,7 @@ from filelock import FileLock, Timeout
 
 from surefoot.errors import RunFolderError
 from surefoot.files.archive import archive_bytes, read_archive
+from surefoot.settings import Settings, validated
 
 FORMAT_VERSION = 1
 METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
@@ -77,7 +78,8 @@ class RunFolder:
 
     def discard(self) -> None:
         """Take back what a run wrote before its first update, so that the name is free again."""
-        shutil.rmtree(self.path / TENSORBOARD, ignore_errors=True)
+        for inner in (self.path / TENSORBOARD, *(f.path for f in self.seed_folders().values())):
+            shutil.rmtree(inner, ignore_errors=True)
         for path in (*self._checkpoints(), *(self.path / n for n in (METRICS, EPISODES, _CONFIG))):
             path.unlink(missing_ok=True)
 
@@ -110,13 +112,16 @@ class RunFolder:
             stale.unlink()
 
     def read_config(self) -> dict[str, Any]:
-        if not (self.path / _CONFIG).is_file():
+        if not self.has_config:
             raise RunFolderError(f"{self.path} is not a run folder: it has no {_CONFIG}.")
         return read_config(self.path / _CONFIG)
 
     def read_checkpoint(self) -> dict[str, Any]:
         """The newest that is whole."""
-        self.read_config()
+        if seeds := self.seed_folders():
+            raise RunFolderError(
+                f"{self.path} holds several seeds. Name one, such as {seeds[min(seeds)].path}."
+            )
         faults = []
         for path in self._checkpoints():
             try:
@@ -137,6 +142,21 @@ class RunFolder:
             return [json.loads(line) for line in lines if line.strip()]
         except ValueError as error:
             raise RunFolderError(f"{path} has a line that is not JSON: {error}.") from error
+
+    def seed_folders(self) -> dict[int, "RunFolder"]:
+        """Empty unless this is a run of several seeds."""
+        settings = self.read_config()["settings"]
+        chosen = validated(Settings, {name: settings.get(name) for name in ("seed", "seeds")})
+        seeds = range(chosen.seed, chosen.seed + (chosen.seeds or 0))
+        return {seed: RunFolder(self.path / f"seed-{seed}") for seed in seeds}
+
+    def single_runs(self) -> list["RunFolder"]:
+        """Its seeds that have been set up, or else itself."""
+        return [each for each in self.seed_folders().values() if each.has_config] or [self]
+
+    @property
+    def has_config(self) -> bool:
+        return (self.path / _CONFIG).is_file()
 
     @property
     def has_begun(self) -> bool:

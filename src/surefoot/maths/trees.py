@@ -42,7 +42,7 @@ def named_leaves(tree: Any) -> dict[str, Any]:
     """Each array under its dotted path. A random key is given as its numbers."""
     return {
         jax.tree_util.keystr(path, simple=True, separator="."): (
-            jax.random.key_data(leaf) if _is_key(leaf) else leaf
+            jax.random.key_data(leaf) if is_key(leaf) else leaf
         )
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
@@ -60,14 +60,14 @@ def with_leaves(tree: Tree, arrays: dict[str, Any]) -> Tree:
     """The inverse of `named_leaves`."""
     leaves, structure = jax.tree.flatten(tree)
     filled = (
-        jax.random.wrap_key_data(arrays[name]) if _is_key(leaf) else jax.device_put(arrays[name])
+        jax.random.wrap_key_data(arrays[name]) if is_key(leaf) else jax.device_put(arrays[name])
         for name, leaf in zip(named_leaves(tree), leaves, strict=True)
     )
     return jax.tree.unflatten(structure, filled)
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def merge_leading_axes(tree: Tree) -> Tree:

@@ -12,6 +12,7 @@ from jax import Array
 
 from surefoot.maths import trees
 from surefoot.maths.arrays import pytree
+from surefoot.maths.sharding import spread
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.maths.statistics import Moments, masked_mean, ratio
 from surefoot.parts.batch import Tick
@@ -102,7 +103,7 @@ class CriticFit:
 
             def descend(carry: tuple[Any, Any], rows: Array) -> tuple[Any, None]:
                 network, optimiser = carry
-                gradient = jax.grad(_squared_error)(network, *trees.take(data, rows))
+                gradient = jax.grad(_squared_error)(network, *spread(trees.take(data, rows), 0))
                 direction, optimiser = _ADAM.update(gradient, optimiser)
                 return (trees.add_scaled(network, -rate, direction), optimiser), None
 

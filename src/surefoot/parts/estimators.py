@@ -52,6 +52,8 @@ class Transitions(NamedTuple):
 
     def next_values(self, critic: Critic, value: Array) -> Array:
         """V of each successor. Most are the next row's `value`, which need not be found again."""
+        if jax.default_backend() != "cpu":  # there a loop of unknown length asks the host each turn
+            return critic(self.next_features)
         followed = ~self.ended & jnp.roll(self.valid, -1, axis=0).at[-1].set(False)
         unknown = (self.valid & ~followed & ~self.terminated).any(1)
         times = jnp.flatnonzero(unknown, size=len(unknown))

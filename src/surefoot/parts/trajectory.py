@@ -74,6 +74,8 @@ def _checks(rows: Trajectory, facts: EnvFacts) -> Iterator[_Check]:
 
 
 def _observation_checks(obs: Stored, facts: EnvFacts, when: str) -> Iterator[_Check]:
+    if not obs:  # they were found sound on a device, and left there
+        return
     leaves, admitted = facts.observations.leaves.items(), facts.observations.admitted(obs)
     for (path, leaf), good, values in zip(leaves, admitted, obs, strict=True):
         keys = "".join(f"[{key!r}]" for key in path).replace("{", "{{").replace("}", "}}")

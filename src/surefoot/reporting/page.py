@@ -9,7 +9,8 @@ import jinja2
 import numpy as np
 
 from surefoot.errors import SettingError
-from surefoot.maths.intervals import with_interval
+from surefoot.files.run_folder import RunFolder
+from surefoot.maths.intervals import AcrossSeeds
 from surefoot.reporting.charts import charts_of, comparison, thinned
 from surefoot.reporting.subject import Subject, by_method
 from surefoot.wording import number
@@ -21,7 +22,8 @@ def report(*runs: str | Path, out: str | Path | None = None) -> dict[str, Any]:
     """Diagnose and compare saved runs, and write the page to `out` if it is given."""
     if not runs:
         raise SettingError("report needs the folder of at least one run.")
-    subjects = [Subject.saved_in(run) for run in dict.fromkeys(runs)]
+    folders = (each for run in runs for each in RunFolder(run).single_runs())
+    subjects = [Subject.saved_in(path) for path in dict.fromkeys(each.path for each in folders)]
     groups = by_method(subjects)
     table = [_compared(name, group) for name, group in groups.items()]
     if out is not None:
@@ -71,12 +73,10 @@ def card(subject: Subject) -> str:
 
 
 def _compared(name: str, subjects: list[Subject]) -> dict[str, Any]:
-    returns = np.array([each.evaluation["mean"] for each in subjects if each.evaluation])
+    returns = [each.evaluation["mean"] for each in subjects if each.evaluation]
     row = {"method": name, "runs": len(subjects), "evaluated": len(returns)}
-    middle, low, high = map(float, with_interval(returns)) if len(returns) else (None,) * 3
-    if len(returns) < 2:
-        low = high = None
-    return row | {"iqm": middle, "low": low, "high": high}
+    found = AcrossSeeds.of(returns) if returns else None
+    return row | {name: found and getattr(found, name) for name in ("iqm", "low", "high")}
 
 
 @cache

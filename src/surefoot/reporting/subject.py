@@ -15,7 +15,15 @@ from surefoot.files.run_folder import RunFolder
 from surefoot.settings import Settings
 from surefoot.training.stationarity import stationarity_of
 
-_NOT_OF_THE_METHOD = ("seed", "workers", "callback", "tensorboard", "eval_episodes")
+_NOT_OF_THE_METHOD = (
+    "seed",
+    "workers",
+    "ray",
+    "devices",
+    "callback",
+    "tensorboard",
+    "eval_episodes",
+)
 
 
 @dataclass(frozen=True)

@@ -30,3 +30,14 @@ def with_new_totals(settings: Settings, given: Mapping[str, Any], usage: Usage) 
         if not new and old and (is_replaced or old <= used):
             totals[name] = None
     return replace(settings, **totals)
+
+
+def limits_of(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in LIMITS}
+
+
+def usage_in(checkpoint: dict[str, Any] | None) -> Usage:
+    if checkpoint is None:
+        return Usage(0, 0, 0.0)
+    counts = checkpoint["metrics"]
+    return Usage(checkpoint["tracker"]["steps"], counts["updates"], counts["seconds"])

@@ -1,5 +1,6 @@
 """A policy's episodes, in a window or as a film."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -73,6 +74,8 @@ def _film(path: Path, rate: float) -> Any:
     }
     if path.suffix.lower() not in options:
         raise SettingError(f"A video's name must end in .mp4 or .gif, but got {path}.")
+    # Or else FFmpeg is started by a fork, which JAX's threads make unsafe.
+    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     imageio = extra_module("imageio.v2", "Videos", "'imageio[ffmpeg]'")
     try:
         return imageio.get_writer(path, **options[path.suffix.lower()])

@@ -11,6 +11,7 @@ from surefoot.diagnosis.finding import Finding
 from surefoot.diagnosis.record import Record
 from surefoot.diagnosis.rules import diagnose
 from surefoot.errors import SettingError
+from surefoot.maths.intervals import AcrossSeeds
 from surefoot.parts.critic import Critic
 from surefoot.parts.policy import Policy
 from surefoot.settings import Settings
@@ -73,3 +74,37 @@ class Run:
         from surefoot.reporting.subject import Subject
 
         return card(Subject(str(self.path or ""), self.record, self.summary(), times={}))
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """The same run for several seeds."""
+
+    runs: tuple[Run, ...] = field(repr=False)
+    seconds: float
+    """For them all, with their evaluations."""
+    path: Path | None
+
+    @cached_property
+    def evaluation(self) -> AcrossSeeds | None:
+        means = [run.evaluation.mean for run in self.runs if run.evaluation]
+        return AcrossSeeds.of(means) if means else None
+
+    @property
+    def steps(self) -> int:
+        return sum(run.steps for run in self.runs)
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds and `--json` prints."""
+        each = [run.summary() | {"seed": run.settings.seed} for run in self.runs]
+        return {
+            "run": self.path and str(self.path),
+            "steps": self.steps,
+            "seconds": self.seconds,
+            "eval_return": self.evaluation and self.evaluation.iqm,
+            "evaluation": self.evaluation and asdict(self.evaluation),
+            "findings": [
+                found | {"seed": run["seed"]} for run in each for found in run["findings"]
+            ],
+            "seeds": each,
+        }

@@ -1,8 +1,8 @@
 """One sitting of a run: train until something stops it, record as it goes, and evaluate."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -12,11 +12,10 @@ from surefoot.diagnosis.record import Record
 from surefoot.env_names import object_named
 from surefoot.files.recorder import Recorder, summary_writer
 from surefoot.files.run_folder import RunFolder
-from surefoot.parts.envs.kinds import Source
-from surefoot.parts.envs.sources import open_env
 from surefoot.parts.policy import Policy
 from surefoot.runs.result import Run
-from surefoot.settings import EvaluationSettings, Settings
+from surefoot.runs.venue import Venue
+from surefoot.settings import EvaluationSettings
 from surefoot.training.evaluation import Evaluation, evaluate_on, require_fit
 from surefoot.training.interrupts import deferred_interrupts
 from surefoot.training.loop import Progress, Training
@@ -25,7 +24,7 @@ from surefoot.training.stationarity import stationarity_of
 
 
 class Watcher(Protocol):
-    def begin(self, folder: RunFolder, training: Training) -> None: ...
+    def begin(self, folder: RunFolder, steps: int) -> None: ...
 
     def show(self, progress: Progress) -> None: ...
 
@@ -33,35 +32,26 @@ class Watcher(Protocol):
 class RowWithPolicy(dict[str, Any]):
     """What a callback is given."""
 
-    def __init__(self, row: Row, policy: Policy) -> None:
+    def __init__(self, row: Row, policy: Policy, seed: int) -> None:
         super().__init__(row)
-        self.policy = policy
+        self.policy, self.seed = policy, seed
 
 
-@contextmanager
-def envs_of(env: Any, settings: Settings) -> Iterator[tuple[Source, Source]]:
-    """The one to train on, and the one to evaluate on."""
-    with ExitStack() as stack:
-        source = exam = open_env(env, settings.env_kwargs, settings.wrappers)
-        stack.enter_context(closing(source))
-        if settings.eval_env is not None:
-            exam = open_env(settings.eval_env, None, settings.wrappers)
-            stack.enter_context(closing(exam))
-        yield source, exam
+class CalledOff(BaseException):
+    """Ends a seed that has been saved, because all are to stop."""
 
 
 @dataclass
 class Session:
     """Building one finds the mistakes that can be found before anything is written."""
 
+    venue: Venue
     training: Training
-    exam: Source
     config: dict[str, Any]
-    watcher: Watcher | None
 
     def __post_init__(self) -> None:
         self._settings = settings = self.training.plan.settings
-        require_fit(self.training.state.policy, self.exam.facts)
+        require_fit(self.training.state.policy, self.venue.exam.facts)
         if settings.tensorboard:
             summary_writer()
         named = settings.callback
@@ -69,7 +59,7 @@ class Session:
             object_named(named) if isinstance(named, str) else named
         )
 
-    def carry_out(self, folder: RunFolder | None) -> Run:
+    def carry_out(self, folder: RunFolder | None, watcher: Watcher | None) -> Run:
         """The caller holds the folder's lock."""
         with ExitStack() as stack:
             interrupted = stack.enter_context(deferred_interrupts())
@@ -78,10 +68,12 @@ class Session:
                 recorder = stack.enter_context(closing(Recorder(folder, self.training)))
                 if not self.training.usage.updates:
                     recorder.checkpoint()
-                if self.watcher:
-                    self.watcher.begin(folder, self.training)
+                if watcher:
+                    watcher.begin(folder, self.training.usage.steps)
             if not self._is_over():
-                self._train(recorder, interrupted)
+                self._train(recorder, watcher, lambda: interrupted() or self.venue.is_called_off())
+        if self.venue.is_called_off():
+            raise CalledOff
         run = self._result(folder)
         if folder:
             folder.write_summary(run.summary())
@@ -90,18 +82,22 @@ class Session:
                 warnings.warn(f"log_info: the env's info never had {key!r}.", stacklevel=1)
         return run
 
-    def _train(self, recorder: Recorder | None, interrupted: Callable[[], bool]) -> None:
+    def _train(
+        self, recorder: Recorder | None, watcher: Watcher | None, interrupted: Callable[[], bool]
+    ) -> None:
         with closing(self.training.run()) as rollouts:
             for progress in rollouts:
                 if recorder:
                     recorder.add(progress)
-                if self.watcher:
-                    self.watcher.show(progress)
+                if watcher:
+                    watcher.show(progress)
                 if progress.row is None:
                     continue
                 stops = True  # if the callback raises, this update is saved all the same
                 try:
-                    stops = self._is_called_off(progress.row) or interrupted()
+                    stops = self.training.engine.agreed(
+                        self._ask_callback(progress.row) or interrupted()
+                    )
                     stops = stops or progress.done >= 1 or self._has_reached_target(progress.row)
                 finally:
                     if recorder and (stops or recorder.is_due):
@@ -117,29 +113,33 @@ class Session:
         target, reached = self._settings.target_return, settled_return(row)
         return target is not None and reached is not None and reached >= target
 
-    def _is_called_off(self, row: Row) -> bool:
+    def _ask_callback(self, row: Row) -> bool:
         if self._callback is None:
             return False
-        answer = self._callback(RowWithPolicy(row, self.training.state.policy))
+        policy = self.training.engine.for_user(self.training.state.policy)
+        with self.venue.turns:
+            answer = self._callback(RowWithPolicy(row, policy, self._settings.seed))
         # Not any true value: a lambda may pass on whatever its last call returned.
         return answer is True or answer is np.True_
 
     def _result(self, folder: RunFolder | None) -> Run:
         training, rows = self.training, self.training.metrics.rows
+        learned = training.state.policy, training.best, training.state.critic
+        policy, best, critic = training.engine.for_user(learned)
         return Run(
-            policy=training.state.policy,
-            best_policy=training.best,
-            critic=training.state.critic,
+            policy=policy,
+            best_policy=best,
+            critic=critic,
             settings=self._settings,
             record=Record(self.config, rows, is_finished=True),
             steps=training.usage.steps,
             seconds=rows[-1]["seconds"],
-            evaluation=self._evaluation(),
+            evaluation=self._evaluation(policy),
             stationarity=stationarity_of(rows, self._settings, training.plan.mdp),
             path=folder.path if folder else None,
         )
 
-    def _evaluation(self) -> Evaluation | None:
+    def _evaluation(self, policy: Policy) -> Evaluation | None:
         settings = self._settings
         if not settings.eval_episodes:
             return None
@@ -149,4 +149,5 @@ class Session:
             log_info=settings.log_info if settings.eval_env is None else (),
             workers=0 if settings.workers == 0 else None,
         )
-        return evaluate_on(self.training.state.policy, self.exam, plan)
+        with self.venue.turns:
+            return evaluate_on(policy, self.venue.exam, plan)

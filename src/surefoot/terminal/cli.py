@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -60,14 +60,17 @@ def _carry_out(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
     # Each command is imported after its settings are checked: a mistake need not wait for JAX.
     match command:
         case Train():
-            job = _training_job(command, arguments)
+            env, settings, out = _training_job(command, arguments)
+            settings = replace(settings, devices=_join(command.hosts) or settings.devices)
             from surefoot.terminal.train import train
 
-            return train(*job)
+            return train(env, settings, out)
         case Resume():
+            given = {name: vars(command)[name] for name in ("env", *RESUMABLE)}
+            given["devices"] = _join(command.hosts) or command.devices
             from surefoot.terminal.train import resume
 
-            return resume(command.run, {name: vars(command)[name] for name in ("env", *RESUMABLE)})
+            return resume(command.run, given)
         case Eval():
             plan = _settings_in(command, EvaluationSettings)
             from surefoot.terminal import saved
@@ -93,7 +96,7 @@ def _carry_out(command: Command, arguments: Sequence[str]) -> dict[str, Any]:
 
 
 def _training_job(command: Train, arguments: Sequence[str]) -> tuple[str, Settings, Path | None]:
-    names = typed(arguments) - {"config", "json"} | ({"env"} if command.env else set())
+    names = typed(arguments) - {"config", "json", "hosts"} | ({"env"} if command.env else set())
     values = {name: value for name, value in vars(command).items() if name in names}
     if command.config:
         values = read_settings(command.config, values)
@@ -102,6 +105,26 @@ def _training_job(command: Train, arguments: Sequence[str]) -> tuple[str, Settin
         raise SettingError("Name the env, as in: surefoot train CartPole-v1")
     out = out and Path(checks.path("out", out))
     return checks.text("env", env), validated(Settings, values), out
+
+
+def _join(hosts: tuple[str, ...] | None) -> int | None:
+    """The number of devices that the hosts have between them."""
+    if hosts is None:
+        return None
+    import jax
+
+    try:
+        if hosts == ("auto",):
+            jax.distributed.initialize()
+        else:
+            address, count, number = hosts
+            jax.distributed.initialize(address, int(count), int(number))
+    except ValueError as error:
+        raise SettingError(
+            "--hosts takes HOST:PORT COUNT NUMBER, or auto where JAX knows the cluster's manager. "
+            f"With {' '.join(hosts)}: {error}"
+        ) from error
+    return jax.device_count()
 
 
 def _settings_in(command: Command, kind: type[Kind]) -> Kind:

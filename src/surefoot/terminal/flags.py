@@ -45,7 +45,14 @@ class _Which:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Train(_Output, Settings):
+class _Hosts:
+    hosts: tuple[str, ...] | None = None
+    """Join other hosts under jax.distributed: auto, or the first's HOST:PORT, how many there are,
+    and this one's number from 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Train(_Hosts, _Output, Settings):
     """Train a policy, evaluate it and save the run. Settings left out are chosen for you."""
 
     env: Annotated[Positional[str | None], arg(metavar="ENV")] = None
@@ -58,7 +65,7 @@ class Train(_Output, Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resume(_WithEnv):
+class Resume(_Hosts, _WithEnv):
     """Go on with a run from its last checkpoint."""
 
     steps: int | str | None = None
@@ -71,6 +78,10 @@ class Resume(_WithEnv):
     """Stop once the training return reaches this."""
     workers: int | None = None
     """Processes that step a Gymnasium env."""
+    devices: int | None = None
+    """Left out, the run's own number if there are that many."""
+    ray: str | None = None
+    """The run's cluster is not used unless it is named again."""
     callback: str | None = None
     """Called with each row of metrics. The run's own is not called unless it is named again."""
     critic: str | None = None

@@ -15,7 +15,7 @@ def report(runs: tuple[Path, ...], out: Path | None) -> dict[str, Any]:
         findings = [each for each in found["findings"] if each["run"] == run["run"]]
         print(f"{run['run']}: {run['status']}", *filter(None, [run["error"]]), sep="\n")
         print(*finding_lines(findings) or ["No findings."], sep="\n")
-    for row in found["methods"] if len(runs) > 1 else ():
+    for row in found["methods"] if len(found["runs"]) > 1 else ():
         interval = "" if row["low"] is None else f" ({number(row['low'])} to {number(row['high'])})"
         print(f"{row['method']}: IQM {number(row['iqm'])}{interval} over {row['evaluated']} run(s)")
     print(f"Wrote {found['file']}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from surefoot.wording import number
 
 if TYPE_CHECKING:
+    from surefoot.maths.intervals import AcrossSeeds
     from surefoot.training.evaluation import Evaluation
 
 
@@ -21,6 +22,14 @@ def evaluation_lines(evaluation: "Evaluation", stochastic: bool) -> list[str]:
             "were stopped there. `surefoot eval --max-steps` moves that cap."
         )
     return lines
+
+
+def across_seeds_line(found: "AcrossSeeds") -> str:
+    interval = f", 95% interval {number(found.low)} to {number(found.high)}" * (
+        found.low is not None
+    )
+    over = f"interquartile mean of {len(found.returns)} seed{'s' * (len(found.returns) > 1)}"
+    return f"Return {number(found.iqm)} ({over}{interval})"
 
 
 def finding_lines(findings: Iterable[Mapping[str, Any]]) -> list[str]:

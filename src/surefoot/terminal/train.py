@@ -11,12 +11,12 @@ from surefoot.env_names import imports_user_code
 from surefoot.files.run_folder import RunFolder
 from surefoot.parts.envs.wrappers import is_safe_to_repeat
 from surefoot.runs.api import carry_on, start
-from surefoot.runs.result import Run
+from surefoot.runs.result import Run, Seeds
 from surefoot.runs.session import Watcher
 from surefoot.settings import Settings
 from surefoot.terminal.progress import showing_progress
-from surefoot.terminal.text import evaluation_lines, finding_lines
-from surefoot.training.loop import Progress, Training
+from surefoot.terminal.text import across_seeds_line, evaluation_lines, finding_lines
+from surefoot.training.loop import Progress
 from surefoot.training.stationarity import Stationarity
 from surefoot.wording import number
 
@@ -26,12 +26,14 @@ class _Narrator:
         self.show = show
         self.folder: RunFolder | None = None
 
-    def begin(self, folder: RunFolder, training: Training) -> None:
-        self.folder, steps = folder, training.usage.steps
+    def begin(self, folder: RunFolder, steps: int) -> None:
+        self.folder, config = folder, folder.read_config()
         doing = f"Resuming from step {steps:,}:" if steps else "Training"
-        env = folder.read_config()["env"]
-        on = f" on {env}" if isinstance(env, str) else ""
-        print(f"{doing} {training.plan.settings.algo}{on} in {folder.path}", flush=True)
+        what = config["settings"]["algo"]
+        if seeds := config["settings"].get("seeds"):
+            what = f"{seeds} seeds of {what}"
+        on = f" on {config['env']}" if isinstance(config["env"], str) else ""
+        print(f"{doing} {what}{on} in {folder.path}", flush=True)
 
 
 def train(env: str, settings: Settings, out: Path | None) -> dict[str, Any]:
@@ -45,7 +47,9 @@ def resume(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
     return _narrated(partial(carry_on, RunFolder(run), given), given)
 
 
-def _narrated(carry_out: Callable[[Watcher], Run], given: Mapping[str, Any]) -> dict[str, Any]:
+def _narrated(
+    carry_out: Callable[[Watcher], Run | Seeds], given: Mapping[str, Any]
+) -> dict[str, Any]:
     narrator = _Narrator(print)
     try:
         with showing_progress() as narrator.show:
@@ -53,10 +57,13 @@ def _narrated(carry_out: Callable[[Watcher], Run], given: Mapping[str, Any]) -> 
     except (KeyboardInterrupt, SystemExit):
         if narrator.folder:
             code = _code_flags(given, "env", "eval_env", "wrappers", "actor", "critic")
+            code += ["--ray", given["ray"]] if given.get("ray") else []
             command = shlex.join(["surefoot", "resume", str(narrator.folder.path), *code])
             print(f"Interrupted. Go on with: {command}")
         raise
-    print(*_closing_lines(run, given), sep="\n")
+    if run.path:  # of several hosts, only the first has the files
+        outcome = _seeds_lines(run) if isinstance(run, Seeds) else _run_lines(run)
+        print(*outcome, "", *_next_steps(run, given), sep="\n")
     return run.summary()
 
 
@@ -74,20 +81,40 @@ def _code_flags(given: Mapping[str, Any], *names: str) -> list[str]:
     return flags
 
 
-def _closing_lines(run: Run, given: Mapping[str, Any]) -> list[str]:
-    examined = {**given, "env": given.get("eval_env") or given.get("env")}
-    code = _code_flags(examined, "env", "wrappers", "actor")
-    command = ["surefoot", "eval", str(run.path), "--episodes", "100", *code]
-    actor = f", actor={given['actor']!r}" if given.get("actor") else ""
-    call = "step(obs, state)" if run.policy.has_memory else "act(obs)"
+def _run_lines(run: Run) -> list[str]:
     return [
         f"Trained for {run.steps:,} steps in {run.seconds:.1f} s",
         *(evaluation_lines(run.evaluation, stochastic=False) if run.evaluation else []),
         _stationarity_line(run.stationarity),
         f"Saved in {run.path}",
         *([""] * bool(run.findings) + finding_lines(map(vars, run.findings))),
-        "",
-        f"See the report: {shlex.join(['surefoot', 'report', str(run.path)])}",
+    ]
+
+
+def _seeds_lines(seeds: Seeds) -> list[str]:
+    def line(run: Run) -> str:
+        codes = "".join(f" [{each.code}]" for each in run.findings)
+        return f"seed {run.settings.seed}: {number(run.evaluation and run.evaluation.mean)}{codes}"
+
+    one_of_each = {each.code: each for run in seeds.runs for each in run.findings}.values()
+    return [
+        f"Trained for {seeds.steps:,} steps in all in {seeds.seconds:.1f} s",
+        *map(line, seeds.runs),
+        *([across_seeds_line(seeds.evaluation)] if seeds.evaluation else []),
+        f"Saved in {seeds.path}",
+        *([""] * bool(one_of_each) + finding_lines(map(vars, one_of_each))),
+    ]
+
+
+def _next_steps(result: Run | Seeds, given: Mapping[str, Any]) -> list[str]:
+    run = result.runs[0] if isinstance(result, Seeds) else result
+    examined = {**given, "env": given.get("eval_env") or given.get("env")}
+    code = _code_flags(examined, "env", "wrappers", "actor")
+    command = ["surefoot", "eval", str(result.path), "--episodes", "100", *code]
+    actor = f", actor={given['actor']!r}" if given.get("actor") else ""
+    call = "step(obs, state)" if run.policy.has_memory else "act(obs)"
+    return [
+        f"See the report: {shlex.join(['surefoot', 'report', str(result.path)])}",
         f"Evaluate it:    {shlex.join(command)}",
         f"Use in Python:  surefoot.load({str(run.path)!r}{actor}).{call}",
     ]

@@ -1,11 +1,14 @@
 """Settings as a recipe reads them: the user's value where there is one, or else a default."""
 
+import math
 from dataclasses import fields, replace
 from typing import Any
 
+import jax
+
 from surefoot.errors import SettingError
-from surefoot.parts.collectors.placement import workers_for
-from surefoot.parts.envs.kinds import Source
+from surefoot.parts.collectors.placement import can_be_shared, workers_for
+from surefoot.parts.envs.kinds import DeviceSource, Source
 from surefoot.settings import Settings
 from surefoot.tabular.mdp import MDP
 from surefoot.training import defaults
@@ -15,6 +18,7 @@ _MOST_ROLLOUT_NUMBERS = 2**28
 _ALWAYS_USED = (
     *("algo", "seed", "env_kwargs", "wrappers", "eval_env", "eval_episodes", "log_info"),
     *("memory", "actor", "minutes", "target_return", "callback", "start_from", "tensorboard"),
+    *("seeds", "devices", "ray"),
 )
 
 
@@ -85,7 +89,11 @@ class Choices:
 
     def num_envs(self) -> int:
         fixed = self._source.copies
-        num_envs = self.take("num_envs", fixed or defaults.num_envs(self._steps()))
+        usual = defaults.num_envs(self._steps())
+        if self._is_all_on_accelerator():
+            usual = defaults.num_envs_on_accelerator(self._steps(), self.facts.time_limit)
+        devices = self._given.devices or 1
+        num_envs = self.take("num_envs", fixed or devices * math.ceil(usual / devices))
         if fixed and num_envs != fixed:
             raise SettingError(
                 f"num_envs={num_envs} needs an id or a factory of single envs: an env instance "
@@ -94,14 +102,25 @@ class Choices:
         return num_envs
 
     def workers(self) -> int | None:
-        return workers_for(self._source, self.take("workers"))
+        workers, given = self.take("workers"), self._given
+        if given.ray and not given.seeds and (workers == 0 or not can_be_shared(self._source)):
+            raise SettingError(
+                "ray runs seeds, or workers that step the id or factory of a single Gymnasium env. "
+                "This run has neither."
+            )
+        if given.seeds and given.devices and given.ray:
+            raise SettingError("Seeds on ray train on one CPU each. Leave devices out.")
+        if given.seeds and given.devices and jax.process_count() > 1:
+            raise SettingError("On several hosts, train one seed at a time.")
+        return workers_for(self._source, workers)
 
     def rollout_steps(self, whole_episodes: bool) -> int:
         copies, size = self.num_envs(), self.facts.observations.size
         if whole_episodes:
             length = self.take("rollout_steps", self.facts.time_limit or defaults.LONGEST_EPISODE)
         else:
-            length = self.take("rollout_steps", defaults.rollout_steps(self._steps(), copies, size))
+            usual = defaults.rollout_steps(self._steps(), copies, size)
+            length = self.take("rollout_steps", usual)
             length = min(length, self.budget().steps_left_each(0, copies) or length)
         if copies * length * size > _MOST_ROLLOUT_NUMBERS:
             raise SettingError(
@@ -122,6 +141,9 @@ class Choices:
 
     def most_kl(self) -> float:
         return defaults.most_kl(self._steps(), only_choices=not self.facts.actions.continuous)
+
+    def _is_all_on_accelerator(self) -> bool:
+        return isinstance(self._source, DeviceSource) and jax.default_backend() != "cpu"
 
     def _steps(self) -> int:
         """The budget that defaults are chosen for."""

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from jax.experimental.compilation_cache import compilation_cache
 from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
+SEEDS_AXIS = "seeds"
+
 _LARGEST_CACHE = 500 * 2**20  # bytes
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256
@@ -21,15 +24,25 @@ _CPU_OPTIONS = {
 _configuring = threading.Lock()
 
 
-def compiled(function: Callable[..., Any], static: tuple[int, ...] = (0,)) -> Callable[..., Any]:
-    """Compiled for each value of its static arguments, in float32 whatever the env uses."""
-    program = jax.jit(function, static_argnums=static, compiler_options=_CPU_OPTIONS)
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled for each value of its first argument, in float32 whatever the env uses."""
+    program = jax.jit(function, static_argnums=0, compiler_options=_CPU_OPTIONS)
 
     def call(*arguments: Any) -> Any:
         with jax.enable_x64(False):
             return program(*arguments)
 
     return call
+
+
+def across_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
+    """All arguments but the first, and the results, gain a leading axis."""
+
+    @wraps(function)
+    def mapped(shared: Any, *each: Any) -> Any:
+        return jax.vmap(partial(function, shared), axis_name=SEEDS_AXIS)(*each)
+
+    return mapped
 
 
 @contextmanager

@@ -8,6 +8,7 @@ HIDDEN_AFTER_IMAGES = (256,)
 LONGEST_EPISODE = 2000  # for whole episodes of an env that declares no time limit
 
 _FEWEST_ROLLOUT_STEPS = 16
+_FEWEST_EPISODES = 20  # for each copy
 _MOST_BATCH_NUMBERS = 2**25
 _MINIBATCH = 256
 
@@ -27,6 +28,13 @@ def most_kl(steps: int, *, only_choices: bool) -> float:
 def num_envs(steps: int) -> int:
     """More copies make a batch more varied, but each must live through enough episodes."""
     return 8 if steps < STEPS else 16
+
+
+def num_envs_on_accelerator(steps: int, time_limit: int | None) -> int:
+    """There copies are nearly free and steps are not, so the same batch is wider and shorter."""
+    by_batch = 2 * math.sqrt(steps) / _FEWEST_ROLLOUT_STEPS
+    by_episodes = steps / (_FEWEST_EPISODES * (time_limit or LONGEST_EPISODE))
+    return 2 ** int(math.log2(min(max(min(by_batch, by_episodes), num_envs(steps)), 4096)))
 
 
 def rollout_steps(steps: int, copies: int, observation_size: int) -> int:

@@ -5,6 +5,7 @@ and the measurements do not need each other, so they compile and run side by sid
 for the critic until the next batch is in, so its fit overlaps the rollout too.
 """
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,8 +17,9 @@ import numpy as np
 from jax import Array
 
 from surefoot.maths import trees
+from surefoot.maths.sharding import spread
 from surefoot.parts.actor import Actor
-from surefoot.parts.batch import Tick
+from surefoot.parts.batch import Constants, Tick
 from surefoot.parts.critic import Critic, CriticFit, CriticState
 from surefoot.parts.estimators import Estimate, Estimator, Transitions
 from surefoot.parts.gauge import Gauge, GaugeState
@@ -26,7 +28,7 @@ from surefoot.parts.policy import Policy
 from surefoot.parts.stakes import stakes_and_peak
 from surefoot.parts.trajectory import Trajectory
 from surefoot.parts.updates import Update
-from surefoot.training.compiling import compiled
+from surefoot.training.compiling import across_seeds, compiled
 
 
 class History(NamedTuple):
@@ -74,6 +76,14 @@ class _Assessment(NamedTuple):
     fit_key: Array
 
 
+class Programs(NamedTuple):
+    assess: Callable[..., _Assessment]
+    fit: Callable[..., Any]
+    read: Callable[..., Any]
+    constants: Callable[..., Constants]
+    improve: Callable[..., Any]
+
+
 @dataclass(frozen=True)
 class Learner:
     estimator: Estimator
@@ -97,29 +107,28 @@ class Learner:
         position: Position,
         measure: bool,
         helpers: Executor,
+        programs: Programs,
     ) -> tuple[LearnerState, dict[str, Array]]:
         """Returns as soon as the work is under way: its arrays are ready when they are read."""
         known = state.policy, state.critic, state.history, state.last_step
-        found = _assess(self.estimator, *known, trajectory._replace(info={}), position)
+        found = programs.assess(self.estimator, *known, trajectory._replace(info={}), position)
         actor, estimate, tick = state.policy.actor, found.estimate, found.tick
         gauge, readings = state.gauge, {}
         fit_on = found.steps, found.history.terminates, found.tick._replace(key=found.fit_key)
-        fitting = helpers.submit(_fit, self.estimator, state.critic_fit, *fit_on)
+        fitting = helpers.submit(programs.fit, self.estimator, state.critic_fit, *fit_on)
         if measure:
-            reading = helpers.submit(_read, self.gauge, gauge, actor, estimate, tick)
+            reading = helpers.submit(programs.read, self.gauge, gauge, actor, estimate, tick)
             if self.update.reads_constants:
-                tick = tick._replace(constants=_constants(reading.result()[0]))
-        actor, update, step, info = _improve(self.update, state.update, actor, estimate, tick)
+                tick = tick._replace(constants=programs.constants(self.gauge, reading.result()[0]))
+        actor, update, step, info = programs.improve(
+            self.update, state.update, actor, estimate, tick
+        )
         if measure:
             gauge, readings = reading.result()
         policy, history = replace(found.observed, actor=actor), found.history
         if state.history.replay is not None:
             history = history._replace(replay=found.steps)
         return LearnerState(policy, fitting.result(), update, gauge, step, history), info | readings
-
-
-_read = compiled(Gauge.read)
-_constants = compiled(GaugeState.constants, static=())
 
 
 @compiled
@@ -140,7 +149,6 @@ def _init(
     )
 
 
-@compiled
 def _assess(
     estimator: Estimator,
     policy: Policy,
@@ -150,6 +158,7 @@ def _assess(
     trajectory: Trajectory,
     position: Position,
 ) -> _Assessment:
+    trajectory = spread(trajectory, axis=1)
     observed = policy.observe(trajectory.obs, trajectory.mask, trajectory.valid)
     if isinstance(policy.actor.network, Network) and policy.normaliser:
         # Learning must see the policy that acted, so the normaliser waits until afterwards. But a
@@ -166,12 +175,11 @@ def _assess(
     stakes, peak = stakes_and_peak(estimate.batch, history.peak_advantage, planned)
     tick = Tick(number, remaining, unspent, planned, update_key, last_step, stakes)
     if history.replay is not None:
-        steps = history.replay.followed_by(steps)
+        steps = spread(history.replay.followed_by(steps), axis=1)
     history = History(None, terminates, peak, jax.random.key_data(key))
     return _Assessment(estimate, steps, observed, history, tick, fit_key)
 
 
-@compiled
 def _fit(
     estimator: Estimator,
     state: CriticState | None,
@@ -185,7 +193,6 @@ def _fit(
     return estimator.critic_fit.fit(state, steps.features, steps.valid, targets_for, tick)
 
 
-@compiled
 def _improve(
     update: Update, state: Any, actor: Actor, estimate: Estimate, tick: Tick
 ) -> tuple[Actor, Any, Actor, dict[str, Array]]:
@@ -205,3 +212,12 @@ def _improve(
         "skipped": ~finite | (length == 0),
     }
     return moved, state, step, info
+
+
+def _constants(_: Gauge, state: GaugeState) -> Constants:
+    return state.constants()
+
+
+_FUNCTIONS = (_assess, _fit, Gauge.read, _constants, _improve)
+ONE_SEED = Programs(*map(compiled, _FUNCTIONS))
+MANY_SEEDS = Programs(*(compiled(across_seeds(each)) for each in _FUNCTIONS))

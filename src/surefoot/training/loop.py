@@ -2,11 +2,10 @@
 
 import warnings
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from surefoot.errors import SettingError
@@ -16,8 +15,10 @@ from surefoot.parts.collectors.contract import NO_LIMIT, padding
 from surefoot.parts.envs.kinds import Source
 from surefoot.parts.exploration import roaming
 from surefoot.parts.trajectory import Trajectory, require_usable
+from surefoot.parts.workers.cluster import Cluster
 from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.compiling import one_blas_thread
+from surefoot.training.engines.single import Engine
 from surefoot.training.episodes import Episode, EpisodeTracker
 from surefoot.training.exact import ExactValues
 from surefoot.training.learner import LearnerState, Position
@@ -46,10 +47,18 @@ class _Lesson(NamedTuple):
 
 
 class Training:
-    def __init__(self, source: Source, plan: Plan, inherited: Inheritance | None = None) -> None:
-        self.plan, self._source, self._rollouts = plan, source, plan.rollouts
+    def __init__(
+        self,
+        source: Source,
+        plan: Plan,
+        inherited: Inheritance | None,
+        engine: Engine,
+        cluster: Cluster | None = None,
+    ) -> None:
+        self.plan, self.engine, self._rollouts = plan, engine, plan.rollouts
+        self._source, self._cluster = source, cluster
         self.metrics = Metrics(plan.settings.log_info, plan.facts.actions)
-        self.state = plan.first_state(inherited)
+        self.state = engine.placed(plan.first_state(inherited))
         self.best = self.state.policy
         self._best_return: float | None = None
         self._schedule = _INHERITED_SCHEDULE if inherited else Schedule()
@@ -72,11 +81,16 @@ class Training:
     def run(self) -> Generator[Progress, None, None]:
         expected = self.plan.budget.expected_steps(self._rollouts.num_envs * self._rollouts.length)
         staffing = Staffing(self.plan.workers, expected - self._tracker.steps, self._warm_up)
+        if cluster := self._cluster:
+            workers = self.plan.workers or cluster.cpus
+            staffing = replace(staffing, workers=workers, from_cluster=cluster.hire)
         batches = self._episodes if self._rollouts.one_episode else self._segments
         with (
             one_blas_thread(),
-            ThreadPoolExecutor(max_workers=3) as self._helpers,
-            closing(collector_for(self._source, self._rollouts, staffing)) as self._collector,
+            self.engine.running(),
+            closing(
+                collector_for(self._source, self._rollouts, staffing, self.engine.scan_for)
+            ) as self._collector,
         ):
             for progress in batches():
                 yield progress
@@ -85,7 +99,7 @@ class Training:
 
     def snapshot(self) -> dict[str, Any]:
         """All that the rest of the run depends on. Take it before `run`, or at a row of it."""
-        in_flight = self.metrics.updates and not self._rollouts.one_episode
+        is_flying = self._is_warm and not self._rollouts.one_episode
         return {
             "learner": trees.named_leaves(self.state),
             "best": trees.named_leaves(self.best),
@@ -97,13 +111,13 @@ class Training:
             "env_rng": self._env_rng.bit_generator.state,
             "exact": self._exact and self._exact.snapshot(),
             "learned": list(self._learned.items()),
-            "envs": self._collector.snapshot() if in_flight else None,
+            "envs": self._collector.snapshot() if is_flying else self._in_flight,
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
         if not trees.has_layout(self.state, saved["learner"]):
             raise SettingError("The run's weights have other shapes than this actor and critic.")
-        self.state = trees.with_leaves(self.state, saved["learner"])
+        self.state = self.engine.placed(trees.with_leaves(self.state, saved["learner"]))
         self.best = trees.with_leaves(self.best, saved["best"])
         self._best_return, self._learned = saved["best_return"], dict(saved["learned"])
         self.metrics.restore(saved["metrics"])
@@ -116,10 +130,8 @@ class Training:
         self._in_flight = saved["envs"]
 
     def _warm_up(self) -> None:
-        """A step on no data, thrown away, compiles the learner while the collector starts."""
         blank = padding(self.plan.facts, self._rollouts, np)
-        nothing = self.state, blank, Position(0, 1.0, 1.0, 1.0), True, self._helpers
-        self._compiling = self._helpers.submit(self.plan.learner.step, *nothing)
+        self.engine.warm_up(self.plan.learner, self.state, blank)
 
     def _segments(self) -> Generator[Progress, None, None]:
         copies, length = self._rollouts.num_envs, self._rollouts.length
@@ -170,11 +182,10 @@ class Training:
         self._lap("logging")
         policy, (saved, self._in_flight) = self.state.policy, (self._in_flight, None)
         wandering = roaming(self._schedule.at(self.done), policy.actions.continuous)
-        if saved is None:
-            return self._collector.collect(policy, steps, wandering)
-        self._collector.restore(saved)
+        if saved:
+            self._collector.restore(saved)
         trajectory = self._collector.collect(policy, steps, wandering)
-        if lost := self._collector.lost_episodes():
+        if (saved or self._cluster) and (lost := self._collector.lost_episodes()):
             self._tracker.forget(lost)
             warnings.warn(
                 f"The episodes in flight in {len(lost)} of {self._rollouts.num_envs} env copies "
@@ -185,7 +196,7 @@ class Training:
         return trajectory
 
     def _record(self, trajectory: Trajectory) -> tuple[Trajectory, list[Episode]]:
-        rows = jax.tree.map(np.asarray, trajectory)
+        rows = self.engine.for_logs(trajectory, self.plan.facts)
         require_usable(rows, self.plan.facts, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
@@ -195,14 +206,13 @@ class Training:
     def _begin_learning(self, trajectory: Trajectory, spent: float, steps: int) -> _Lesson:
         """`steps` is the run's total with this trajectory."""
         self._lap("collecting")
-        self._compiling.result()
         number = self.metrics.updates
         measure = self._measures(number)
         exact = self._exact.at(self.state) if self._exact and measure else {}
         planned = self.plan.budget.planned_updates(Usage(steps, number + 1, self.metrics.seconds))
         position = Position(number, 1.0 - self._schedule.at(spent), 1.0 - spent, planned)
         learner = self.plan.learner
-        state, learned = learner.step(self.state, trajectory, position, measure, self._helpers)
+        state, learned = self.engine.learn(learner, self.state, trajectory, position, measure)
         self._lap("learning")
         return _Lesson(state, learned | exact)
 

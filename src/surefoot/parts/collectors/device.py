@@ -1,59 +1,39 @@
 """A compiled loop over pure-JAX envs."""
 
-import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
-from surefoot.errors import EnvError, SettingError, suggestion
 from surefoot.maths import trees
-from surefoot.parts.collectors.contract import (
-    NO_LIMIT,
-    STAYING,
-    Roaming,
-    Rollouts,
-    action_noise,
-    blank_memory,
-    padding,
-    require_shape,
-)
-from surefoot.parts.envs.kinds import DeviceSource
-from surefoot.parts.policy import Decision, Moment, Policy
-from surefoot.parts.spaces.kinds import nested
-from surefoot.parts.spaces.observations import MASK_KEY, Stored
+from surefoot.parts.collectors.contract import STAYING, Roaming
+from surefoot.parts.collectors.scan import Scan
+from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import Trajectory
 
 
-class Episode(NamedTuple):
-    """The episode in flight in one env copy."""
+class CompiledScan(NamedTuple):
+    start: Callable[..., Any]
+    play: Callable[..., Any]
 
-    obs: Stored
-    mask: Array | None
-    memory: Array | None
-    state: Any
-    age: Array
-    limit: Array
-    playing: Array
+    @classmethod
+    def of(cls, scan: Scan) -> Self:
+        return cls(jax.jit(scan.start), jax.jit(scan.play))
 
 
 class DeviceCollector:
-    def __init__(self, source: DeviceSource, rollouts: Rollouts) -> None:
-        self._env, self._facts, self._rollouts = source.env, source.facts, rollouts
-        self._compiled_start = jax.jit(self._start)
-        self._compiled_rollout = jax.jit(self._rollout)
+    def __init__(self, scan: CompiledScan) -> None:
+        self._scan = scan
 
     def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
         self._seeds, self._count = seeds, 0
-        self._episodes, self._keys = self._compiled_start(seeds, limits)
+        self._episodes, self._keys = self._scan.start(seeds, limits)
 
     def collect(self, policy: Policy, steps: int, roaming: Roaming = STAYING) -> Trajectory:
-        self._episodes, self._keys, rows = self._compiled_rollout(
-            policy, self._episodes, self._keys, self._seeds, self._count, steps, roaming
+        self._episodes, self._keys, rows = self._scan.play(
+            steps, policy, self._episodes, self._keys, self._seeds, self._count, roaming
         )
         self._count += 1
         return rows
@@ -70,134 +50,7 @@ class DeviceCollector:
             self._episodes, self._keys = trees.with_leaves(state, saved["state"]).values()
 
     def lost_episodes(self) -> list[int]:
-        return list(range(self._rollouts.num_envs)) if self._lost else []
+        return list(range(len(self._seeds))) if self._lost else []
 
     def close(self) -> None:
         """Pure functions hold nothing open."""
-
-    def _start(self, seeds: Array, limits: Array) -> tuple[Episode, Array]:
-        def start_copy(seed: Array, limit: Array) -> tuple[Episode, Array]:
-            # The actions' keys fold in small numbers, so this one is apart from them.
-            key = jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1))
-            key, reset_key = jax.random.split(key)
-            return self._new_episode(reset_key)._replace(limit=limit), key
-
-        return jax.vmap(start_copy)(seeds, limits)
-
-    def _rollout(
-        self,
-        policy: Policy,
-        episodes: Episode,
-        keys: Array,
-        seeds: Array,
-        count: Array,
-        steps: Array,
-        roaming: Roaming,
-    ) -> tuple[Episode, Array, Trajectory]:
-        # Random numbers cost far less in bulk than inside the loop.
-        noise = action_noise(self._facts.actions, self._rollouts, seeds, count, roaming)
-        shape = (self._rollouts.length + 1, 2)
-        drawn = jax.vmap(lambda key: jax.random.split(key, shape), out_axes=2)(keys)
-
-        def unfinished(carry: tuple[Array, Episode, Trajectory]) -> Array:
-            time, episodes, _ = carry
-            return (time < steps) & (episodes.playing.any() if self._rollouts.one_episode else True)
-
-        def advance(carry: tuple[Array, Episode, Trajectory]) -> tuple[Array, Episode, Trajectory]:
-            time, episodes, rows = carry
-            step_keys, reset_keys = drawn[time]
-            moment = Moment(episodes.obs, episodes.mask, episodes.memory, *trees.take(noise, time))
-            episodes, row = jax.vmap(self._step)(step_keys, episodes, policy.decide(moment))
-            if not self._rollouts.one_episode:
-                episodes = jax.lax.cond(
-                    row.ended.any(),
-                    lambda: jax.vmap(self._restart_if_ended)(reset_keys, episodes),
-                    lambda: episodes,
-                )
-            row = row._replace(correlation=trees.take(rows.correlation, time))
-            rows = jax.tree.map(lambda held, new: held.at[time].set(new), rows, row)
-            return time + 1, episodes, rows
-
-        start = (jnp.int32(0), episodes, padding(self._facts, self._rollouts, jnp, roaming))
-        _, episodes, rows = jax.lax.while_loop(unfinished, advance, start)
-        return episodes, drawn[-1, 0], rows
-
-    def _new_episode(self, key: Array) -> Episode:
-        obs, state = self._env.reset(key)
-        # A loop's state must keep its types, but envs often reset a float to the integer 0.
-        actions = self._facts.actions
-        action = nested(actions.space, iter(actions.decode(actions.blank((), np))))
-        stepped = jax.eval_shape(self._env.step, key, state, action)
-        if len(stepped) != 6:
-            raise EnvError(
-                "A pure-JAX env's step must return (obs, state, reward, terminated, truncated, "
-                f"info), but this one returns {len(stepped)} values."
-            )
-        if MASK_KEY in stepped[5] and actions.choices and not self._facts.may_mask:
-            raise EnvError(
-                f"A pure-JAX env's reset has no info, so info[{MASK_KEY!r}] would miss the first "
-                "step. Give the env a method action_masks(state) instead."
-            )
-        state = jax.tree.map(_widened, state, stepped[1])
-        memory = blank_memory(self._rollouts, (), jnp)
-        counters = jnp.int32(0), jnp.int32(NO_LIMIT), jnp.bool(True)
-        return Episode(self._stored(obs), self._mask(obs, state), memory, state, *counters)
-
-    def _restart_if_ended(self, key: Array, episode: Episode) -> Episode:
-        return trees.select(episode.playing, episode, self._new_episode(key))
-
-    def _step(self, key: Array, episode: Episode, decision: Decision) -> tuple[Episode, Trajectory]:
-        action = nested(self._facts.actions.space, iter(decision.action))
-        obs, state, reward, terminated, truncated, info = self._env.step(key, episode.state, action)
-        age, valid = episode.age + 1, episode.playing
-        terminated, truncated = _scalar(terminated, bool), _scalar(truncated, bool)
-        if self._facts.time_limit is not None:
-            truncated |= age >= self._facts.time_limit
-        abandoned = (age == episode.limit) & ~(terminated | truncated)
-        row = Trajectory(
-            obs=episode.obs,
-            action=decision.sample,
-            reward=jnp.where(valid, _scalar(reward, float), 0),
-            next_obs=trees.select(valid, self._stored(obs), episode.obs),
-            terminated=valid & terminated,
-            truncated=valid & (truncated | abandoned),
-            abandoned=valid & abandoned,
-            valid=valid,
-            info={name: _logged(info, name) for name in self._rollouts.log_info},
-            mask=episode.mask,
-            memory=episode.memory,
-            next_memory=decision.memory,
-        )
-        state, playing = jax.tree.map(_widened, state, episode.state), valid & ~row.ended
-        mask = trees.select(playing, self._mask(obs, state), episode.mask)
-        return Episode(row.next_obs, mask, decision.memory, state, age, episode.limit, playing), row
-
-    def _stored(self, obs: Any) -> Stored:
-        observations, stored = self._facts.observations, []
-        blank, parts = observations.blank((), np), map(jnp.asarray, observations.split(obs))
-        for leaf, held, part in zip(observations.leaves.values(), blank, parts, strict=True):
-            if part.size == 1 == math.prod(leaf.shape):
-                part = part.reshape(leaf.shape)
-            require_shape(part.shape, leaf)
-            stored.append(part.astype(held.dtype))
-        return tuple(stored)
-
-    def _mask(self, obs: Any, state: Any) -> Array | None:
-        if not self._facts.may_mask:
-            return None
-        method = getattr(self._env, "action_masks", None)
-        return self._facts.actions.flat_mask(method(state) if method else obs[MASK_KEY], xp=jnp)
-
-
-def _widened(leaf: Any, other: Any) -> Array:
-    return jnp.asarray(leaf).astype(jnp.result_type(leaf, other.dtype))
-
-
-def _scalar(value: Any, dtype: type) -> Array:
-    return jnp.asarray(value).astype(dtype).reshape(())
-
-
-def _logged(info: Mapping[str, Any], name: str) -> Array:
-    if name not in info:
-        raise SettingError(f"log_info: the env's info has no {name!r}.{suggestion(name, info)}")
-    return _scalar(info[name], float)

@@ -16,12 +16,14 @@ import numpy as np
 from surefoot.errors import SettingError
 from surefoot.parts.collectors.contract import Rollouts
 from surefoot.parts.collectors.copies import Copies
+from surefoot.parts.collectors.relief import RelievedWorker
 from surefoot.parts.collectors.shard import Order, Shard
 from surefoot.parts.collectors.vector import VectorCopies
-from surefoot.parts.collectors.worker import Worker
 from surefoot.parts.envs.kinds import EnvFacts, HostSource, Maker, Source, VectorSource
 from surefoot.parts.policy import Policy
 from surefoot.parts.trajectory import Trajectory
+from surefoot.parts.workers.contract import Hire, Worker, dismiss
+from surefoot.parts.workers.local import LocalWorker
 
 _START_SECONDS = 1.0  # of a core, for each worker
 _SHORTEST_TURN = 2e-3  # seconds of stepping that are worth a message each way
@@ -35,10 +37,16 @@ class Staffing:
     expected_steps: int = 0
     meanwhile: Callable[[], None] = lambda: None
     """Called once, as the collector begins a slow start that other work could overlap."""
+    from_cluster: Hire | None = None
+    """Workers come from there, and not from this machine. One that is lost is replaced."""
+
+
+def can_be_shared(source: Source) -> bool:
+    return isinstance(source, HostSource) and source.make is not None
 
 
 def workers_for(source: Source, given: int | None) -> int | None:
-    if isinstance(source, HostSource) and source.make:
+    if can_be_shared(source):
         return given
     if given:
         raise SettingError(
@@ -155,7 +163,9 @@ class Placement:
         arguments = self._source.make, self._source.facts, self._rollouts, policy
         for span in spans:
             build = partial(_WorkerShard, *arguments, span.stop - span.start)
-            self._workers.append((span, Worker(build)))
+            hire = self._staffing.from_cluster
+            worker = RelievedWorker(partial(hire, build)) if hire else LocalWorker(build)
+            self._workers.append((span, worker))
 
     def _send(self, order: Order) -> None:
         for span, worker in self._workers:
@@ -163,10 +173,7 @@ class Placement:
 
     def _dismiss(self) -> None:
         workers, self._workers = self._workers, []
-        for _, worker in workers:
-            worker.stop()
-        for _, worker in workers:
-            worker.join()
+        dismiss([worker for _, worker in workers])
 
 
 class _WorkerShard(Shard):
@@ -176,6 +183,9 @@ class _WorkerShard(Shard):
         envs = Copies([make() for _ in range(count)], None, facts, rollouts)
         super().__init__(envs, facts, rollouts, policy)
         self._spare = partial(_WorkerShard, make, facts, rollouts, policy, 1)
+
+    def play_and_report(self, order: Order) -> tuple[Trajectory, list[dict[str, Any]], list[bool]]:
+        return self.play(order), self.snapshot(), self.restored()
 
     def rehearse(self, order: Order) -> Trajectory:
         """Play on a spare copy, so that no trace of it is left."""

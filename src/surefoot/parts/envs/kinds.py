@@ -1,7 +1,7 @@
 """The kinds of env that collectors run."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import gymnasium as gym
@@ -95,6 +95,8 @@ class VectorSource:
 class DeviceSource:
     facts: EnvFacts
     env: JaxEnv
+    programs: dict[Any, Any] = field(default_factory=dict, compare=False)
+    """Compiled rollouts by their shape, so that several seeds compile each once."""
 
     copies = None
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.errors import SpaceError
-from surefoot.maths.arrays import for_rows, joined
+from surefoot.maths.arrays import for_rows, joined, library
 from surefoot.parts.spaces.kinds import Box, Discrete, Group, Image, Leaf, Path, Space, leaves_of
 
 Stored: TypeAlias = tuple[Any, ...]
@@ -160,8 +160,10 @@ def _bounds(leaf: Discrete) -> tuple[Any, Any]:
 def _admitted(leaf: Leaf, values: NDArray[Any]) -> NDArray[np.bool_]:
     if isinstance(leaf, Discrete):
         low, high = _bounds(leaf)
+        if library(values) is not np:
+            low, high = (for_rows(np.asarray(each), values) for each in (low, high))
         return (low <= values) & (values < high)
-    return np.isfinite(values)
+    return library(values).isfinite(values)
 
 
 def _checked(leaf: Leaf, given: Any) -> NDArray[Any]:

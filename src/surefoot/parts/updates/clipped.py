@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from surefoot.maths import trees
+from surefoot.maths.sharding import spread
 from surefoot.maths.shuffle import minibatch_rows
 from surefoot.parts.actor import Actor
 from surefoot.parts.batch import Batch, Tick
@@ -58,7 +59,7 @@ class ClippedEpochs:
 
         def ascend(carry: tuple[Actor, Any], rows: Array) -> tuple[tuple[Actor, Any], Array]:
             moved, optimiser = carry
-            minibatch = trees.take(data, (slice(None),) * axis + (rows,))
+            minibatch = spread(trees.take(data, (slice(None),) * axis + (rows,)), axis)
             gradient, clipped = jax.grad(self.objective, has_aux=True)(moved, *minibatch)
             direction, optimiser = _ADAM.update(gradient, optimiser)
             return (trees.add_scaled(moved, state.rate, direction), optimiser), clipped

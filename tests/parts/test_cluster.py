@@ -1,0 +1,98 @@
+import ipaddress
+import os
+import shutil
+import signal
+import sys
+from functools import partial
+
+import gymnasium as gym
+import psutil
+import pytest
+
+import surefoot
+from surefoot.parts.envs.sources import open_env
+from surefoot.parts.workers.cluster import connected
+from surefoot.parts.workers.contract import dismiss
+from tests.envs import Counting, Faulty, JaxCounting, same_weights
+
+# One instance serves them all, and Ray leaves its log files open.
+pytestmark = [pytest.mark.xdist_group("ray"), pytest.mark.filterwarnings("ignore::ResourceWarning")]
+SMALL = {"num_envs": 3, "rollout_steps": 16, "steps": 240, "eval_episodes": 0}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with connected("local") as cluster:
+        yield cluster
+
+
+def mortal(licence):
+    """Whichever copy first lives to its 40th step takes its process with it."""
+
+    def die_once(*result):
+        try:
+            licence.unlink()
+        except FileNotFoundError:
+            return result
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    licence.touch()
+    return lambda: Faulty(gym.make("Pendulum-v1"), 40, die_once)
+
+
+def test_a_local_instance_listens_on_loopback_alone_and_reports_nothing(cluster):
+    family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    sockets = [each for process in family for each in process.net_connections()]
+    ends = {ipaddress.ip_address(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end}
+    assert ends
+    assert all((getattr(end, "ipv4_mapped", None) or end).is_loopback for end in ends)
+    assert not any("dashboard.py" in word for process in family for word in process.cmdline())
+
+
+def test_ray_gives_the_result_of_local_workers_even_if_one_is_killed(cluster, tmp_path):
+    train = partial(surefoot.train, memory=True, **SMALL)
+    expected = train("Pendulum-v1", workers=0)
+    assert same_weights(train("Pendulum-v1", ray="auto", workers=2).policy, expected.policy)
+    with pytest.warns(UserWarning, match="being replaced"):
+        run = train(mortal(tmp_path / "licence"), ray="auto", workers=2, out=tmp_path / "run")
+    assert same_weights(run.policy, expected.policy)
+    resumed = surefoot.resume(run.path, env="Pendulum-v1", steps=288)
+    assert (resumed.settings.ray, resumed.settings.workers) == (None, None)
+
+
+def test_seeds_run_on_the_cluster_and_outlive_a_killed_worker(cluster, tmp_path):
+    seeds = surefoot.train(
+        mortal(tmp_path / "licence"), seeds=2, ray="auto", out=tmp_path / "run", **SMALL
+    )
+    assert not (tmp_path / "licence").exists()
+    for seed, run in enumerate(seeds.runs):
+        assert same_weights(run.policy, surefoot.train("Pendulum-v1", seed=seed, **SMALL).policy)
+
+
+def test_the_envs_own_error_is_not_taken_for_a_lost_worker(cluster):
+    with pytest.raises(ZeroDivisionError):
+        surefoot.train(
+            lambda: Faulty(Counting(), 20, lambda *_: 1 / 0), ray="auto", workers=1, **SMALL
+        )
+
+
+def test_the_users_code_reaches_a_worker_that_lacks_it(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (project := tmp_path / "project").mkdir()
+    (project / "shipped_helper.py").write_text("NAME = 'CartPole-v1'")
+    (project / "mine.py").write_text(
+        "import gymnasium, shipped_helper\nmake = lambda: gymnasium.make(shipped_helper.NAME)"
+    )
+    make = open_env(f"{project}/mine.py:make").make
+    with connected("auto") as packed:
+        shutil.rmtree(project)
+        worker = packed.hire(make)
+        worker.send("get_wrapper_attr", "force_mag")
+        assert worker.receive() == 10
+        dismiss([worker])
+
+
+@pytest.mark.parametrize("env", [Counting(), JaxCounting()])
+def test_ray_is_refused_where_it_would_do_nothing(env):
+    with pytest.raises(surefoot.SettingError, match="has neither"):
+        surefoot.train(env, ray="local")
