@@ -3,6 +3,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from functools import partial
 
 import gymnasium as gym
@@ -30,11 +31,10 @@ def mortal(licence):
     """Whichever copy first lives to its 40th step takes its process with it."""
 
     def die_once(*result):
-        try:
+        with suppress(FileNotFoundError):
             licence.unlink()
-        except FileNotFoundError:
-            return result
-        os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return result
 
     licence.touch()
     return lambda: Faulty(gym.make("Pendulum-v1"), 40, die_once)

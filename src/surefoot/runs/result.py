@@ -96,7 +96,9 @@ class Seeds:
 
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds and `--json` prints."""
-        each = [run.summary() | {"seed": run.settings.seed} for run in self.runs]
+        each: list[dict[str, Any]] = [
+            run.summary() | {"seed": run.settings.seed} for run in self.runs
+        ]
         return {
             "run": self.path and str(self.path),
             "steps": self.steps,

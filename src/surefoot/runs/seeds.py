@@ -93,14 +93,14 @@ def _run_all(
 ) -> Seeds:
     """If one seed fails, the others are saved and stopped."""
     began, count, has_failed = time.perf_counter(), settings.seeds or 1, threading.Event()
-    tally = watcher and _Tally(watcher, count)
+    tally = _Tally(watcher, count) if watcher else None
 
     def attempt(place: int) -> Run:
         with seating.seat(place) as seat:
             if is_called_off():
                 raise CalledOff
             seat = replace(seat, is_called_off=is_called_off)
-            return job(seat, settings.seed + place, tally and _Counted(tally, place))
+            return job(seat, settings.seed + place, _Counted(tally, place) if tally else None)
 
     def persist(place: int) -> Run:
         try:
@@ -122,7 +122,7 @@ def _run_all(
         seating_for(venue, settings) as seating,
         ThreadPoolExecutor(seating.at_once) as threads,
     ):
-        outcomes = list(map(partial(threads.submit, persist), range(count)))
+        outcomes = [threads.submit(persist, place) for place in range(count)]
         wait(outcomes)
     for error in (each.exception() for each in outcomes):
         if error and not isinstance(error, CalledOff):

@@ -94,7 +94,8 @@ def _run_lines(run: Run) -> list[str]:
 def _seeds_lines(seeds: Seeds) -> list[str]:
     def line(run: Run) -> str:
         codes = "".join(f" [{each.code}]" for each in run.findings)
-        return f"seed {run.settings.seed}: {number(run.evaluation and run.evaluation.mean)}{codes}"
+        mean = run.evaluation.mean if run.evaluation else None
+        return f"seed {run.settings.seed}: {number(mean)}{codes}"
 
     one_of_each = {each.code: each for run in seeds.runs for each in run.findings}.values()
     return [

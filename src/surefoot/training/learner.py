@@ -218,6 +218,6 @@ def _constants(_: Gauge, state: GaugeState) -> Constants:
     return state.constants()
 
 
-_FUNCTIONS = (_assess, _fit, Gauge.read, _constants, _improve)
+_FUNCTIONS: tuple[Callable[..., Any], ...] = (_assess, _fit, Gauge.read, _constants, _improve)
 ONE_SEED = Programs(*map(compiled, _FUNCTIONS))
 MANY_SEEDS = Programs(*(compiled(across_seeds(each)) for each in _FUNCTIONS))

@@ -37,7 +37,7 @@ class RemoteTraining(Training):
                 if row := progress.row:
                     self.metrics.rows.append(row)
                     self.metrics.updates, self._tracker.steps = row["update"], row["step"]
-                    policy = jax.tree.structure(self.state.policy).unflatten(weights)
+                    policy = jax.tree.unflatten(jax.tree.structure(self.state.policy), weights)
                     self.state = self.state._replace(policy=policy)
                 yield progress
         except GeneratorExit:

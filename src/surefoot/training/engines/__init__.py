@@ -16,7 +16,7 @@ def engine_for(source: Source, settings: Settings) -> Engine:
         return Sharded(_devices(source, settings))
     if jax.default_backend() == "cpu":
         return Engine()
-    if suits_cpu(source, settings) and "cpu" in (jax.config.jax_platforms or "cpu"):
+    if suits_cpu(source, settings) and "cpu" in (jax.config.values["jax_platforms"] or "cpu"):
         return Engine(jax.local_devices(backend="cpu")[0])
     return Accelerated()
 

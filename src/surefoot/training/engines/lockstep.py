@@ -106,9 +106,10 @@ class Seat(Engine):
     def warm_up(self, learner: Learner, state: LearnerState, blank: Trajectory) -> None:
         lockstep = self._lockstep
         if self._place == 0:
-            nothing = _stacked([(state, blank, FIRST_POSITION)] * lockstep.size)
-            how = True, lockstep.helpers, MANY_SEEDS
-            lockstep.compiling = lockstep.helpers.submit(learner.step, *nothing, *how)
+            states, blanks, firsts = _stacked([(state, blank, FIRST_POSITION)] * lockstep.size)
+            lockstep.compiling = lockstep.helpers.submit(
+                learner.step, states, blanks, firsts, True, lockstep.helpers, MANY_SEEDS
+            )
 
     def learn(
         self, learner: Learner, state: LearnerState, rows: Trajectory, at: Position, measure: bool
@@ -138,4 +139,4 @@ def _stacked(each: list[Any]) -> Any:
 def _unstacked(tree: Any, size: int) -> list[Any]:
     leaves, structure = jax.tree.flatten(tree)
     leaves = [leaf if trees.is_key(leaf) else np.asarray(leaf) for leaf in leaves]
-    return [structure.unflatten([leaf[place, ...] for leaf in leaves]) for place in range(size)]
+    return [jax.tree.unflatten(structure, [leaf[at, ...] for leaf in leaves]) for at in range(size)]
