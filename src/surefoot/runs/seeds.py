@@ -108,9 +108,8 @@ def _run_all(
                 with suppress(WorkerLostError):
                     return attempt(place)
             return attempt(place)
-        except Exception as error:
+        except Exception:
             has_failed.set()
-            error.add_note(f"In seed {settings.seed + place}.")
             raise
 
     def is_called_off() -> bool:
@@ -124,8 +123,9 @@ def _run_all(
     ):
         outcomes = [threads.submit(persist, place) for place in range(count)]
         wait(outcomes)
-    for error in (each.exception() for each in outcomes):
-        if error and not isinstance(error, CalledOff):
+    for seed, outcome in enumerate(outcomes, settings.seed):
+        if (error := outcome.exception()) and not isinstance(error, CalledOff):
+            error.add_note(f"In seed {seed}.")
             raise error
     runs = tuple(each.result() for each in outcomes)
     return Seeds(runs, time.perf_counter() - began, folder.path if folder else None)

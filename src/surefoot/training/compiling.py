@@ -45,6 +45,19 @@ def across_seeds(function: Callable[..., Any]) -> Callable[..., Any]:
     return mapped
 
 
+def seed_by_seed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `across_seeds`, for work that fills a CPU's vectors already. There it is a loop, so
+    that a branch is taken only by the seeds that need it."""
+
+    @wraps(function)
+    def mapped(shared: Any, *each: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            return across_seeds(function)(shared, *each)
+        return jax.lax.map(lambda one: function(shared, *one), each)
+
+    return mapped
+
+
 @contextmanager
 def cached_compiling() -> Iterator[None]:
     """JAX's settings are put back afterwards, and a cache that the user has set is left alone."""

@@ -28,7 +28,7 @@ from surefoot.parts.policy import Policy
 from surefoot.parts.stakes import stakes_and_peak
 from surefoot.parts.trajectory import Trajectory
 from surefoot.parts.updates import Update
-from surefoot.training.compiling import across_seeds, compiled
+from surefoot.training.compiling import compiled, seed_by_seed
 
 
 class History(NamedTuple):
@@ -220,4 +220,4 @@ def _constants(_: Gauge, state: GaugeState) -> Constants:
 
 _FUNCTIONS: tuple[Callable[..., Any], ...] = (_assess, _fit, Gauge.read, _constants, _improve)
 ONE_SEED = Programs(*map(compiled, _FUNCTIONS))
-MANY_SEEDS = Programs(*(compiled(across_seeds(each)) for each in _FUNCTIONS))
+MANY_SEEDS = Programs(*(compiled(seed_by_seed(each)) for each in _FUNCTIONS))

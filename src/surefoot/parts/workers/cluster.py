@@ -5,6 +5,7 @@ import pickle
 import signal
 import tempfile
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -66,7 +67,10 @@ def _start_own(ray: Any) -> None:
         patch.object(constants, "ENABLE_RAY_CLUSTER", False),
         # That server asks clouds' metadata addresses where it runs, even with usage reports off.
         patch.object(node.Node, "start_api_server"),
+        warnings.catch_warnings(),
     ):
+        # JAX warns of any fork, but each of these at once becomes another program.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
         ray.init(_LOCAL, include_dashboard=False, num_gpus=0, resources={"TPU": 0}, **_QUIET)
 
 
