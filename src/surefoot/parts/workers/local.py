@@ -40,7 +40,7 @@ class LocalWorker:
         messages, self._unsent = [*self._unsent, (method, arguments)], []
         with suppress(OSError):  # `receive` reports a death
             for message in messages:
-                _write(self._process.stdin, message)
+                _write(self._process.stdin, cloudpickle.dumps(message))
 
     def receive(self) -> Any:
         assert self._process.stdout is not None
@@ -72,13 +72,14 @@ def serve() -> None:
     answers, orders = os.fdopen(os.dup(1), "wb"), os.fdopen(os.dup(0), "rb")
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(orders, inbox), daemon=True).start()
     served = None
     try:
-        served = inbox.get().opened()
-        while (order := inbox.get()) is not None:
-            _write(answers, getattr(served, order[0])(*order[1]))
+        served = pickle.loads(inbox.get()).opened()
+        while order := inbox.get():
+            method, arguments = pickle.loads(order)
+            _write(answers, getattr(served, method)(*arguments))
     except BaseException as error:
         with suppress(OSError):
             _write(answers, Failure.of(error, at_start=served is None))
@@ -89,12 +90,15 @@ def serve() -> None:
     os._exit(0)
 
 
-def _listen(orders: IO[bytes], inbox: queue.SimpleQueue[Any]) -> None:
-    """On a thread, so that the parent's death is noticed even inside a step that hangs."""
+def _listen(orders: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
+    """On a thread, so that the parent's death is noticed even inside a step that hangs.
+
+    Orders stay bytes here: opening one imports modules, which would race with the main thread.
+    """
     with suppress(EOFError, pickle.UnpicklingError):
         while True:
             inbox.put(pickle.load(orders))
-    inbox.put(None)
+    inbox.put(b"")
     time.sleep(SECONDS_TO_CLOSE)
     os._exit(1)
 
