@@ -1,7 +1,7 @@
 """Whole-process time until an evaluation first reaches the return that the Zoo's PPO ends on.
 
-The Zoo's side comes from a results file of benchmarks.learning. Both sides are evaluated after
-each tenth of the budget, on ten episodes, and the clock does not run during that.
+Both sides are evaluated after each tenth of the budget, on ten episodes, and the clock does not run
+during that. The Zoo's PPO uses one core, so its runs go side by side; ours have the machine.
 """
 
 import json
@@ -9,12 +9,12 @@ import statistics
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import tyro
 
+from benchmarks.pool import on_every_core
 from benchmarks.tasks import TASKS
-from benchmarks.trials import Trial, read_results
+from benchmarks.trials import Trial, carry_out
 
 _RUN = """
 import sys, time, surefoot
@@ -42,17 +42,15 @@ def seconds_to(target: float, task: str, steps: int, seed: int) -> float:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def main(
-    results: Path = Path("benchmarks/results/learning.jsonl"),
-    zoo_seed: int = 100,
-    seeds: tuple[int, ...] = (800, 801, 802, 803, 804),
-) -> None:
+def main(zoo_seed: int = 100, seeds: tuple[int, ...] = (800, 801, 802, 803, 804)) -> None:
     """Print the median time for each task, and the geometric mean of the ratios."""
-    done, ratios = read_results(results), []
-    for task, (budget, _) in TASKS.items():
-        steps = _CLASSIC_STEPS if budget <= _CLASSIC_STEPS else _STEPS
-        zoo = done[Trial("zoo-ppo", task, steps, zoo_seed)]
-        target = zoo["eval_return"]
+    trials = [
+        Trial("zoo-ppo", task, _CLASSIC_STEPS if steps <= _CLASSIC_STEPS else _STEPS, zoo_seed)
+        for task, (steps, _) in reversed(TASKS.items())  # the longest first
+    ]
+    ratios = []
+    for zoo in list(on_every_core(carry_out, trials)):
+        task, steps, target = zoo["task"], zoo["steps"], zoo["eval_return"]
         theirs = next(seconds for seconds, mean in zoo["checks"] if mean >= target)
         ours = statistics.median(seconds_to(target, task, steps, seed) for seed in seeds)
         print(

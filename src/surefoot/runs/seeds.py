@@ -13,7 +13,7 @@ from typing import Any
 from surefoot.errors import WorkerLostError
 from surefoot.files.run_folder import RunFolder
 from surefoot.parts.collectors.relief import MOST_REPLACEMENTS
-from surefoot.runs.budgets import limits_of
+from surefoot.runs.budgets import limits_of, usage_in
 from surefoot.runs.result import Run, Seeds
 from surefoot.runs.seating import seating_for
 from surefoot.runs.session import CalledOff, Watcher
@@ -69,7 +69,8 @@ def _run_saved(
             with each.created(config | {"settings": own}):
                 pass
     if watcher:
-        watcher.begin(folder, 0)
+        saved = (each.read_checkpoint() for each in folders.values() if each.has_begun)
+        watcher.begin(folder, sum(usage_in(each).steps for each in saved))
 
     def job(seat: Venue, seed: int, watcher: Watcher | None) -> Run:
         # Here the cluster runs whole seeds, and not their rollouts.
