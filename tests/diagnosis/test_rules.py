@@ -41,9 +41,14 @@ def test_each_fault_gets_its_own_finding_and_flags_that_parse(code):
         {"reward": 1, "reward_spread": 0},  # only the episodes' lengths vary
         {"noise_scale": None, "explained_variance": 0, "entropy": lambda done: 0.01 + (done < 0.2)},
         {"kl": lambda done: np.where(done < 0.2, 0.03, 1e-5)},
+        {
+            "episode_return": lambda done: (
+                100 * np.minimum(3 * done, 1) - 30 * (abs(done - 0.7) < 0.1)
+            )
+        },
         {"count": 3, "kl": 9, "settings": FIXED},
     ],
-    ids=["plain", "survival", "solved", "settled", "too short to judge"],
+    ids=["plain", "survival", "solved", "settled", "out of a dip", "too short to judge"],
 )
 def test_a_healthy_run_gets_none(columns):
     assert diagnose(made_up(**columns)) == []

@@ -190,15 +190,17 @@ def _regressed(record: Record) -> Finding | None:
 def _still_improving(record: Record) -> Finding | None:
     if not record.is_finished or len(record.levels) < 3:
         return None
-    before, last = record.level(0.6, 0.8), record.level(0.8, 1)
+    last, until = record.level(0.8, 1), record.level(0, 0.8).step
+    # Against the best so far, since climbing back out of a dip is no progress.
+    before = max((each for each in record.levels if each.step <= until), default=last)
     span = last.mean - min(record.levels).mean
     if not (
         last.mean - before.mean > max(_LATE_SHARE * span, 2 * last.error) and record.has_improved
     ):
         return None
     message = (
-        f"The {_score_name(record)} rose from {number(before.mean)} to {number(last.mean)} "
-        "in the last fifth of the run."
+        f"The {_score_name(record)} was {number(last.mean)} in the last fifth of the run, "
+        f"up from at best {number(before.mean)} before."
     )
     replaced = {name: None for name in ("updates", "minutes") if record.settings[name]}
     steps = 4 * int(float(f"{record.rows[-1]['step']:.2g}"))
