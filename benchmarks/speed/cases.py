@@ -30,7 +30,7 @@ CASES = {
     "gymnax-4096": Case(_ppo(_GYMNAX, 4096, 16, 4, 8), 1, ("rejax",)),
     "gymnax-wide": Case(_ppo(_GYMNAX, 8, 128, 4, 4, hidden=[256, 256]), 1, ("rejax",)),
     "seeds": Case(_SEEDS, 0, ("rejax",)),
-    "seeds-uncached": Case(_SEEDS | {"uncached": True}, 0, ("rejax",)),
+    "seeds-uncached": Case(_SEEDS | {"uncached": True}, 0),  # Rejax keeps no cache anyway
     "halfcheetah": Case(_ppo("HalfCheetah-v5", 8, 256, 10, 32), 1, ("rltools", "sbx")),
     "cartpole": Case(_ppo("CartPole-v1", 8, 128, 4, 4), 1, ("sbx",)),
     **{
