@@ -108,11 +108,11 @@ def _outcomes(job: tuple[Plant, tuple[int, ...]]) -> tuple[Plant, list[dict[str,
     return job[0], outcomes
 
 
-def main(seeds: tuple[int, ...] = (200, 201), codes: tuple[str, ...] = ()) -> None:
+def main(seeds: tuple[int, ...] = (300, 301), codes: tuple[str, ...] = ()) -> None:
     """Print each run's findings, its return and that after the advice, then the totals.
 
     Args:
-        seeds: The thresholds were set on seeds 0, 100 and 101.
+        seeds: The thresholds were set on seeds below 300.
         codes: Plant only these faults; `healthy` is one.
     """
     plants = [each for each in PLANTS + HEALTHY if not codes or each.code in codes]

@@ -63,6 +63,13 @@ def test_the_advised_batch_is_the_noise_scale_where_the_budget_allows():
     assert finding.settings == {"rollout_steps": 1000}
 
 
+def test_a_time_limit_that_was_given_is_suspected_even_if_episodes_end_sooner():
+    given = {"env_kwargs": {"max_episode_steps": 5}}
+    silent = FAULTS["no-reward-signal"] | {"episode_length": lambda done: 4 + done}
+    (finding,) = diagnose(made_up(settings=given, **silent))
+    assert finding.settings == {"env_kwargs": {"max_episode_steps": 50}}
+
+
 def test_a_real_run_gives_its_findings_in_python_and_in_a_notebook():
     run = surefoot.train(constant_with_limit, steps=10_000, gamma=0.9)
     assert [each.code for each in run.findings] == ["no-reward-signal"]

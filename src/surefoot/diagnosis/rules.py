@@ -16,7 +16,7 @@ _COLLAPSED = 0.08
 _FIT = "explained_variance"
 _POOR_FIT, _LAGGING_FIT, _FEW_CRITIC_STEPS = 0.3, 0.75, 16
 _SATURATED = 0.7
-_LOST_SHARE, _LATE_SHARE = 0.25, 0.1  # of the run's whole range of returns
+_LOST_SHARE, _LATE_SHARE = 0.25, 0.06  # of the run's whole range of returns
 
 
 def diagnose(record: Record) -> list[Finding]:
@@ -41,17 +41,13 @@ def _no_reward_signal(record: Record) -> Finding | None:
     message = (
         f"All {steps:,} steps paid {number(rewards[0])}, so no action looked better than another."
     )
-    env = record.config["env"]
-    if (
-        lengths.size
-        and not np.ptp(lengths)
-        and isinstance(env, str)
-        and not {":", "/", "."} & set(env)
-    ):
-        longer = {"max_episode_steps": 10 * int(lengths[0])}
-        message += f" Every episode ended after {lengths[0]:.0f} steps."
+    env, kwargs = record.config["env"], record.settings["env_kwargs"] or {}
+    common_length = int(lengths[0]) if lengths.size and not np.ptp(lengths) else None
+    limit = kwargs.get("max_episode_steps") or common_length
+    if limit and limit > 0 and isinstance(env, str) and not {":", "/", "."} & set(env):
+        message += f" No episode lasted over {limit} steps."
         purpose = "Reward progress towards the goal if you can, or give chance longer to reach it"
-        kwargs = (record.settings["env_kwargs"] or {}) | longer
+        kwargs = kwargs | {"max_episode_steps": 10 * limit}
         return advised("no-reward-signal", message, purpose, env_kwargs=kwargs)
     purpose = "Reward progress towards the goal if you can, or search for longer"
     return advised("no-reward-signal", message, purpose, steps=10 * steps)
@@ -190,17 +186,15 @@ def _regressed(record: Record) -> Finding | None:
 def _still_improving(record: Record) -> Finding | None:
     if not record.is_finished or len(record.levels) < 3:
         return None
-    last, until = record.level(0.8, 1), record.level(0, 0.8).step
+    *earlier, ninth, last = record.levels
     # Against the best so far, since climbing back out of a dip is no progress.
-    before = max((each for each in record.levels if each.step <= until), default=last)
-    span = last.mean - min(record.levels).mean
-    if not (
-        last.mean - before.mean > max(_LATE_SHARE * span, 2 * last.error) and record.has_improved
-    ):
+    before, span = max(earlier), last.mean - min(record.levels).mean
+    has_gained = last.mean - before.mean > max(_LATE_SHARE * span, last.error)
+    if not (has_gained and last.mean > ninth.mean and record.has_improved):
         return None
     message = (
-        f"The {_score_name(record)} was {number(last.mean)} in the last fifth of the run, "
-        f"up from at best {number(before.mean)} before."
+        f"The {_score_name(record)} was still rising at the end, to {number(last.mean)} "
+        f"from at best {number(before.mean)} before the last fifth of the run."
     )
     replaced = {name: None for name in ("updates", "minutes") if record.settings[name]}
     steps = 4 * int(float(f"{record.rows[-1]['step']:.2g}"))
