@@ -3,6 +3,7 @@ import pytest
 
 import surefoot
 from surefoot.settings import Settings, validated
+from surefoot.training import defaults
 from tests.envs import Counting
 
 
@@ -48,3 +49,8 @@ def test_a_wrong_setting_is_named_and_nothing_is_written(settings, message, tmp_
     with pytest.raises(surefoot.SettingError, match=message):
         surefoot.train(Counting, out=tmp_path / "run", **settings)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("time_limit", "horizon"), [(50, 100), (400, 400), (None, 1000)])
+def test_the_default_horizon_stops_at_the_time_limit(time_limit, horizon):
+    assert defaults.gamma(10**6, terminates=False, time_limit=time_limit) == 1 - 1 / horizon

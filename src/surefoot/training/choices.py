@@ -61,7 +61,8 @@ class Choices:
 
     def gammas(self) -> tuple[float, float | None]:
         """For an env that terminates, and for one that does not if that makes a difference."""
-        ending, endless = (defaults.gamma(self._steps(), terminates=each) for each in (True, False))
+        ending = defaults.gamma(self._steps(), terminates=True)
+        endless = defaults.gamma(self._steps(), terminates=False, time_limit=self.facts.time_limit)
         if self.is_given("gamma") or self.facts.mdp or ending == endless:
             return self.gamma(), None
         return ending, endless

@@ -13,10 +13,11 @@ _MOST_BATCH_NUMBERS = 2**25
 _MINIBATCH = 256
 
 
-def gamma(steps: int, *, terminates: bool) -> float:
-    """A far horizon is nearer the undiscounted return, but its values take more data to learn."""
-    nearest, farthest = (200, 300) if terminates else (100, 1000)
-    return 1 - 1 / min(max(steps // 500 - 100, nearest), farthest)
+def gamma(steps: int, *, terminates: bool, time_limit: int | None = None) -> float:
+    """A far horizon is nearer the undiscounted return, but its values take more data to learn.
+    Past the time limit it would count rewards that no episode gets."""
+    nearest, farthest = (200, 300) if terminates else (100, min(time_limit or 1000, 1000))
+    return 1 - 1 / max(min(steps // 500 - 100, farthest), nearest)
 
 
 def most_kl(steps: int, *, only_choices: bool) -> float:
