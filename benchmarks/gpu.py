@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from gymnasium.spaces import Box, Discrete
 
-from surefoot.parts.envs.sources import open_env
+from surefoot._runtime.runtime import open_runtime
+from surefoot.envs.loading import open_env
 from surefoot.settings import Settings
-from surefoot.training.engines import engine_for
-from surefoot.training.loop import Training
+from surefoot.training.loop import TrainingLoop
 from surefoot.training.plan import Plan
 
 _UPDATES, _WARM_UP = 32, 2
@@ -49,9 +49,11 @@ def throughput(algo: str, copies: int) -> float:
     """Steps a second, as a median over runs of six updates, since every sixth is measured."""
     settings = Settings(algo=algo, steps=10**9, num_envs=copies, rollout_steps=16, **_WORK[algo])
     source = open_env(CartPole())
-    training = Training(source, Plan.of(source, settings), None, engine_for(source, settings))
-    with closing(training.run()) as rollouts:
-        rows = list(islice(filter(None, (each.row for each in rollouts)), _UPDATES + 1))
+    with (
+        open_runtime(source, settings) as runtime,
+        closing(TrainingLoop(Plan.of(source, settings), source, runtime).run()) as results,
+    ):
+        rows = list(islice(filter(None, (each.row for each in results)), _UPDATES + 1))
     return statistics.median(
         (late["step"] - early["step"]) / (late["seconds"] - early["seconds"])
         for early, late in pairwise(rows[_WARM_UP::6])

@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import tyro
 
-from surefoot.files.run_folder import RunFolder
+from surefoot.io.run_folder import RunFolder
 
 # Checkpoints follow every update, so that a kill often finds one being written. A timer that
 # starts at the first update fires the kill, unless a chosen write gets there first.
 _VICTIM = """
 import os, signal, sys, threading, surefoot
 from glob import glob
-from surefoot.files.recorder import Recorder
+from surefoot.io.recorder import Recorder
 
 env, steps, out, delay, in_write = sys.argv[1:]
 Recorder.is_due, timer, fsync = True, [], os.fsync
@@ -69,13 +69,13 @@ def killed_and_resumed(
 
 
 def differences(left: Path, right: Path) -> list[str]:
-    """Which of the learner's state, the best policy and the logs differ, times aside."""
+    """Which of the algorithm's state, the best policy and the logs differ, times aside."""
 
     def contents(path: Path) -> dict[str, object]:
         checkpoint = (folder := RunFolder(path)).read_checkpoint()
         arrays = {
             f"{part}/{name}": array.tobytes()
-            for part in ("learner", "best")
+            for part in ("state", "best")
             for name, array in checkpoint[part].items()
         }
         rows = json.dumps([row | {"seconds": 0} for row in folder.read_metrics()])

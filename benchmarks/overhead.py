@@ -8,19 +8,18 @@ import tyro
 
 # Each run is a new process, so that starting counts as it does for a user.
 _MEASURING = """
-import sys, surefoot.runs.session
-from surefoot.training.learner import Learner
+import sys, surefoot
+from surefoot._runtime.runtime import Runtime
 
 task, algo, steps, measure = sys.argv[1:]
 if measure == "False":
-    step = Learner.step
-    Learner.step = lambda self, state, rows, at, _, *how: step(self, state, rows, at, False, *how)
-    surefoot.runs.session.stationarity_of = lambda *_: None
+    executor = Runtime._executor
+    Runtime._executor = lambda self, measure: executor(self, False)
 print(surefoot.train(task, algo=algo, steps=steps, eval_episodes=0).seconds)
 """
 _SAVING = """
 import resource, sys, tempfile, psutil, surefoot
-from surefoot.files.run_folder import RunFolder
+from surefoot.io.run_folder import RunFolder
 
 task, steps, held = sys.argv[1], int(sys.argv[2]), {}
 note = lambda row: held.setdefault(10 * row["step"] // steps, psutil.Process().memory_info().rss)

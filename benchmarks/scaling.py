@@ -11,9 +11,9 @@ import numpy as np
 import tyro
 
 import surefoot
-from surefoot.files.run_folder import RunFolder
-from surefoot.parts.collectors.placement import Placement
-from surefoot.parts.workers.cluster import connected
+from surefoot._runtime.env_workers import EnvWorkers
+from surefoot._runtime.ray_cluster import connect
+from surefoot.io.run_folder import RunFolder
 
 _WAIT = 0.005  # seconds a step
 _COSTED = (("CartPole-v1", 1_000_000), ("HalfCheetah-v5", 1_000_000), ("ALE/Pong-v5", 200_000))
@@ -40,20 +40,20 @@ def throughput(**settings: Any) -> float:
 
 def costs(env: str, steps: int) -> str:
     """A mean over updates 2 to 12, with no workers. Learning is what the loop waits for."""
-    sizes, play = [], Placement.play
+    sizes, play = [], EnvWorkers.play
 
-    def weighed(placement: Placement, policy: Any, order: Any) -> Any:
-        rows = play(placement, policy, order)
+    def weighed(shards: EnvWorkers, policy: Any, request: Any) -> Any:
+        rows = play(shards, policy, request)
         if len(sizes) < 3:
-            sizes.append([len(pickle.dumps(each)) / 1000 for each in (order.weights, rows)])
+            sizes.append([len(pickle.dumps(each)) / 1000 for each in (request.weights, rows)])
         return rows
 
-    Placement.play = weighed
+    EnvWorkers.play = weighed
     with tempfile.TemporaryDirectory() as folder:
         alone = {"workers": 0, "eval_episodes": 0, "callback": lambda row: row["update"] == 12}
         run = surefoot.train(env, steps=steps, out=folder, **alone)
         spent = RunFolder(folder).read_checkpoint()["metrics"]["times"]
-    Placement.play = play
+    EnvWorkers.play = play
     batch, (weights, rows) = run.settings.num_envs * run.settings.rollout_steps, sizes[-1]
     stepping, learning = (1000 * spent[each] / 11 for each in ("collecting", "learning"))
     return (
@@ -68,7 +68,7 @@ def main(workers: tuple[int, ...] = (1, 2, 4, 8, 16)) -> None:
     for env, steps in _COSTED:
         print(costs(env, steps), flush=True)
     print("local:", [round(throughput(workers=count)) for count in workers], flush=True)
-    with connected("local"):
+    with connect("local"):
         print("ray:", [round(throughput(workers=count, ray="auto")) for count in workers])
 
 

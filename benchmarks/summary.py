@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.tasks import TASKS
 from benchmarks.trials import CURVE_POINTS
-from surefoot.maths.intervals import with_interval
+from surefoot.math.intervals import iqm_with_interval
 
 Groups = dict[tuple[str, str], list[dict[str, Any]]]
 
@@ -29,7 +29,7 @@ def table(groups: Groups) -> str:
     ]
     for (task, method), rows in groups.items():
         returns = np.array([row["eval_return"] for row in rows])
-        middle, low, high = with_interval(returns)
+        middle, low, high = iqm_with_interval(returns)
         n = 2 if np.abs(returns).max() < 10 else 0
         seconds = np.median([row["seconds"] for row in rows])
         lines.append(

@@ -34,7 +34,7 @@ def gymnax_counting(terminate_at=0, truncate_at=0):
 def brax_counting(terminate_at=0, truncate_at=0):
     from brax.envs import Env, State
 
-    from surefoot.parts.envs.brax_adapter import BraxEnv
+    from surefoot.envs.adapters.brax import BraxEnv
 
     class Counting(Env):
         observation_size, action_size, backend = 2, 1, "none"

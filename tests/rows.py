@@ -1,17 +1,20 @@
 """Made-up runs, whose diagnosis is known."""
 
-from dataclasses import asdict
-
 import numpy as np
 
 from surefoot import Settings
-from surefoot.diagnosis.record import Record
-from surefoot.files.run_folder import RunFolder, json_line
+from surefoot.algorithms import KFAC
+from surefoot.diagnostics.run_log import RunLog
+from surefoot.envs.loading import open_env
+from surefoot.io.config import config_of
+from surefoot.io.run_folder import RunFolder, json_line
+from tests.toy_envs import Counting
 
+SPEC, DEFAULT = open_env(Counting).spec, KFAC()
 SETTINGS = {"num_envs": 8, "rollout_steps": 64, "epochs": 4, "minibatches": 16, "gae_lambda": 0.8}
 
 
-def made_up(count=200, *, env="Task-v0", settings=(), continuous=0, **columns):
+def made_up(count=200, *, env="Task-v0", settings=(), continuous=0, algorithm=DEFAULT, **columns):
     """A healthy run, but for the `columns`: constants, or functions of the share that is done."""
     done, noise = np.linspace(0, 1, count), np.random.default_rng(0).normal(size=count)
     healthy = {
@@ -27,15 +30,16 @@ def made_up(count=200, *, env="Task-v0", settings=(), continuous=0, **columns):
     table = counters | healthy | given
     lists = (np.broadcast_to(each, count).tolist() for each in table.values())
     chosen = SETTINGS | {"step_rule": "measured", "exploration": "paced"} | dict(settings)
-    config = {"env": env, "settings": asdict(Settings(**chosen)), "continuous_actions": continuous}
+    config = config_of(env, Settings(**{"algo": "kfac"} | chosen), algorithm, SPEC)
+    config["continuous_actions"] = continuous
     rows = [dict(zip(table, row, strict=True)) for row in zip(*lists, strict=True)]
-    return Record(config, rows, is_finished=True)
+    return RunLog(config, rows, is_finished=True)
 
 
 def written(record, path, mean=None):
     """With a `mean`, the run is finished."""
     folder = RunFolder(path)
-    with folder.created(record.config):
+    with folder.in_use(record.config, is_new=True):
         (path / "metrics.jsonl").write_bytes(b"".join(map(json_line, record.rows)))
         if mean is not None:
             bound = {"bound": 2.0, "certificate": False, "caveats": ["made up"]}

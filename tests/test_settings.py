@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import surefoot
+from surefoot.algorithms import defaults
 from surefoot.settings import Settings, validated
-from surefoot.training import defaults
-from tests.envs import Counting
+from tests.toy_envs import Counting
 
 
 @pytest.mark.parametrize(

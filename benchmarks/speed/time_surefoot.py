@@ -25,7 +25,7 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
         )
         return found
     if kind == "solve":
-        from surefoot.terminal.cli import main
+        from surefoot.cli.main import main
 
         with redirect_stdout(StringIO()):
             return repeated(lambda: main(["solve", env]), work)

@@ -15,63 +15,42 @@ from surefoot.errors import (
 from surefoot.settings import Settings
 
 if TYPE_CHECKING:
-    from surefoot import tabular, theory
-    from surefoot.diagnosis.finding import Finding
-    from surefoot.files.onnx_export import export
-    from surefoot.parts.envs.kinds import JaxEnv
-    from surefoot.parts.policy import Policy
-    from surefoot.reporting.page import report
-    from surefoot.runs.api import load, resume, train
-    from surefoot.runs.result import Run, Seeds
+    from surefoot import algorithms, tabular, theory
+    from surefoot.api import load, resume, train
+    from surefoot.diagnostics.report import report
+    from surefoot.diagnostics.rules import Finding
+    from surefoot.envs.sources import JaxEnv
+    from surefoot.io.onnx_export import export
+    from surefoot.policies.policy import Policy
     from surefoot.training.evaluation import Evaluation, evaluate
+    from surefoot.training.result import Run, Seeds
 
-__all__ = [
-    "EnvError",
-    "Evaluation",
-    "Finding",
-    "JaxEnv",
-    "MDPError",
-    "NonFiniteError",
-    "Policy",
-    "Run",
-    "RunFolderError",
-    "Seeds",
-    "SettingError",
-    "Settings",
-    "SpaceError",
-    "SurefootError",
-    "evaluate",
-    "export",
-    "load",
-    "report",
-    "resume",
-    "tabular",
-    "theory",
-    "train",
-]
+__all__ = [  # noqa: RUF022 (in the order of the API reference)
+    "train", "resume", "load", "evaluate", "report", "export",
+    "Settings", "Run", "Seeds", "Policy", "Evaluation", "Finding", "JaxEnv",
+    "SurefootError", "SettingError", "EnvError", "SpaceError", "NonFiniteError", "MDPError",
+    "RunFolderError", "algorithms", "tabular", "theory",
+]  # fmt: skip
 
 # These import JAX, which the command line's help must not wait for.
 _LAZY = {
-    "Evaluation": "training.evaluation",
-    "Finding": "diagnosis.finding",
-    "JaxEnv": "parts.envs.kinds",
-    "Policy": "parts.policy",
-    "Run": "runs.result",
-    "Seeds": "runs.result",
-    "evaluate": "training.evaluation",
-    "export": "files.onnx_export",
-    "load": "runs.api",
-    "report": "reporting.page",
-    "resume": "runs.api",
-    "train": "runs.api",
+    "api": ("train", "resume", "load"),
+    "diagnostics.report": ("report",),
+    "diagnostics.rules": ("Finding",),
+    "envs.sources": ("JaxEnv",),
+    "io.onnx_export": ("export",),
+    "policies.policy": ("Policy",),
+    "training.evaluation": ("evaluate", "Evaluation"),
+    "training.result": ("Run", "Seeds"),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("tabular", "theory"):
+    if name in ("algorithms", "tabular", "theory"):
         return import_module(f"surefoot.{name}")
-    if name in _LAZY:
-        return getattr(import_module(f"surefoot.{_LAZY[name]}"), name)
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"surefoot.{module}"), name)
     raise AttributeError(f"module 'surefoot' has no attribute {name!r}")
 
 

@@ -1,3 +1,3 @@
-from surefoot.terminal.cli import main
+from surefoot.cli.main import main
 
 main()

@@ -59,6 +59,9 @@ def real(low: float, high: float = math.inf, *, exclusive: bool = False) -> Chec
     return check
 
 
+POSITIVE = real(0, exclusive=True)
+
+
 def one_of(choices: tuple[str, ...]) -> Check:
     def check(name: str, value: Any) -> str:
         if isinstance(value, str) and value.strip().lower() in choices:
@@ -84,42 +87,34 @@ def tuple_of(item: Check, most: int, *, lone: bool = False) -> Check:
     return check
 
 
-def text(name: str, value: Any) -> str:
-    if not isinstance(value, str):
-        raise SettingError(f"{name} must be a string, but got {value!r}.")
+def _where(is_fit: Callable[[Any], bool], wanted: str, plain: Callable[[Any], Any]) -> Check:
+    def check(name: str, value: Any) -> Any:
+        if not is_fit(value):
+            raise SettingError(f"{name} must be {wanted}, but got {value!r}.")
+        return plain(value)
+
+    return check
+
+
+def _same(value: object) -> object:
     return value
+
+
+def _has_keywords(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
+text = _where(lambda value: isinstance(value, str), "a string", str)
+code = _where(lambda x: isinstance(x, str) or callable(x), "callable, or the name of code", _same)
+function = _where(callable, "a function", _same)
+path = _where(lambda value: isinstance(value, str | os.PathLike), "a path", os.fspath)
+keywords = _where(_has_keywords, "a dict of keyword arguments", dict)
+flag = _where(lambda value: value in (True, False), "True or False", bool)
+anything = _where(lambda _: True, "", _same)
 
 
 def names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tuple_of(text, most=100, lone=True)(name, value)))
-
-
-def code(name: str, value: Any) -> Any:
-    if not (isinstance(value, str) or callable(value)):
-        raise SettingError(f"{name} must be callable, or the name of such code, but got {value!r}.")
-    return value
-
-
-def path(name: str, value: Any) -> str:
-    if not isinstance(value, str | os.PathLike):
-        raise SettingError(f"{name} must be a path, but got {value!r}.")
-    return str(value)
-
-
-def keywords(name: str, value: Any) -> dict[str, Any]:
-    if not (isinstance(value, Mapping) and all(isinstance(key, str) for key in value)):
-        raise SettingError(f"{name} must be a dict of keyword arguments, but got {value!r}.")
-    return dict(value)
-
-
-def flag(name: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise SettingError(f"{name} must be True or False, but got {value!r}.")
-    return bool(value)
-
-
-def anything(name: str, value: Any) -> Any:
-    return value
 
 
 def _is_number(value: Any) -> bool:

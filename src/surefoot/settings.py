@@ -1,126 +1,228 @@
-"""Every setting, once: these classes drive the keywords, the flags, the help and `config.json`.
+"""Every setting, with its check. These classes drive the keywords, the flags and `config.json`.
 
 Nothing here imports JAX, so that `--help` answers at once.
 """
 
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
 
 from surefoot import checks
 from surefoot.errors import SettingError, suggestion
+from surefoot.user_code import Code, is_code_name
 
-Algorithm = Literal["auto", "ppo", "trpo", "npg", "a2c", "reinforce"]
+if TYPE_CHECKING:
+    from surefoot.algorithms import Algorithm
+
+    AlgorithmLike: TypeAlias = Code | Algorithm[Any]
+else:
+    AlgorithmLike = Code
+
+AlgorithmName = Literal["auto", "kfac", "ppo", "trpo", "npg", "a2c", "reinforce"]
 StepRuleName = Literal["measured", "kl", "fixed", "bound"]
 ExplorationName = Literal["paced", "free"]
 Baseline = Literal["none", "leave-one-out", "learned"]
 Weighting = Literal["discounted", "undiscounted"]
+StrPath: TypeAlias = str | os.PathLike[str]
+EnvLike: TypeAlias = object
+"""A name, a factory, a Gymnasium env or vector env, a pure-JAX env or a finite MDP."""
 
 EVALUATION_EPISODES = 20
 # What `resume` may be given: how long to go on, and the code that a run's files cannot supply.
 RESUMABLE = (
     *("steps", "updates", "minutes", "target_return", "eval_episodes", "workers", "devices", "ray"),
-    *("env_kwargs", "wrappers", "eval_env", "actor", "critic", "callback"),
+    *("algo", "env_kwargs", "wrappers", "eval_env", "actor", "critic", "callback"),
 )
 
 _SEED = checks.whole(0, 2**32 - 1)
-_POSITIVE = checks.real(0, exclusive=True)
 _WORKERS = checks.whole(0, 1024)
-_WIDTHS = checks.tuple_of(checks.whole(1, 4096), most=16)
+_KL = checks.real(0, 10, exclusive=True)
 
 
-def _setting(check: checks.Check, default: Any = None) -> Any:
+def _setting(check: checks.Check, default: object = None) -> Any:
     return field(default=default, metadata={"check": check})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """A setting that is left as None is chosen from the spaces, the budget and measurements."""
+def _algorithm(name: str, value: object) -> object:
+    is_builtin = isinstance(value, str) and not is_code_name(value)
+    return checks.one_of(get_args(AlgorithmName))(name, value) if is_builtin else value
 
-    algo: Algorithm = _setting(checks.one_of(get_args(Algorithm)), "auto")
-    """The algorithm."""
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings:
     steps: int | str | None = _setting(checks.count(10**13))
     """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
-    updates: int | None = _setting(checks.whole(1, 10**9))
-    """A budget in updates, instead of one in steps."""
-    minutes: float | None = _setting(_POSITIVE)
-    """A budget in time. With another budget too, the first to run out ends the run."""
-    target_return: float | None = _setting(checks.real(-math.inf))
-    """Stop once the training return reaches this."""
+    algo: AlgorithmLike = _setting(_algorithm, "auto")
+    """kfac, ppo, trpo, npg, a2c, reinforce, or your own as file.py:name. auto chooses one."""
     seed: int = _setting(_SEED, 0)
     """The same seed gives the same weights."""
     seeds: int | None = _setting(checks.whole(1, 1024))
-    """Train this many seeds, counting up from the first, and give their interquartile mean."""
+    """Train this many seeds, counting up, and give their interquartile mean. Left out, one."""
     start_from: str | None = _setting(checks.path)
-    """The folder of a run whose policy is to be fine-tuned."""
-    callback: str | None = _setting(checks.code)
+    """The folder of a run whose policy is to be fine-tuned. Left out, a new policy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSettings:
+    env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
+    """Keyword arguments for the env, as name=value pairs or one JSON object."""
+    wrappers: tuple[Code, ...] = _setting(checks.tuple_of(checks.code, most=32, lone=True), ())
+    """Wrappers for each env, innermost first: 'FrameStackObservation(4)', or file.py:Name."""
+    log_info: tuple[str, ...] = _setting(checks.names, ())
+    """Keys of the env's info to log, such as is_success."""
+    eval_env: EnvLike = _setting(checks.anything)
+    """The env to evaluate on. Left out, the training one."""
+    eval_episodes: int = _setting(checks.whole(0, 10**6), EVALUATION_EPISODES)
+    """Episodes in the final evaluation; 0 skips it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitoringSettings:
+    updates: int | None = _setting(checks.whole(1, 10**9))
+    """A budget in updates, instead of one in steps."""
+    minutes: float | None = _setting(checks.POSITIVE)
+    """A budget in time. With another budget too, the first to run out ends the run."""
+    target_return: float | None = _setting(checks.real(-math.inf))
+    """Stop once the training return reaches this. Left out, the budget is spent."""
+    callback: Code | None = _setting(checks.code)
     """Called with each row of metrics; returning True stops the run. Give file.py:function."""
     tensorboard: bool = _setting(checks.flag, False)
     """Write TensorBoard logs in the run's folder too."""
 
-    env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
-    """Keyword arguments for the env, as name=value pairs or one JSON object."""
-    wrappers: tuple[str, ...] = _setting(checks.tuple_of(checks.code, most=32, lone=True), ())
-    """Wrappers for each env, innermost first: 'FrameStackObservation(4)', or file.py:Name."""
-    eval_env: str | None = _setting(checks.anything)
-    """Evaluate on this env instead of the training one."""
-    eval_episodes: int = _setting(checks.whole(0, 10**6), EVALUATION_EPISODES)
-    """Episodes in the final evaluation; 0 skips it."""
-    log_info: tuple[str, ...] = _setting(checks.names, ())
-    """Keys of the env's info to log, such as is_success."""
 
+@dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    hidden: tuple[int, ...] | None = _setting(checks.tuple_of(checks.whole(1, 4096), most=16))
+    """Widths of the actor's and the critic's hidden layers. Left out, 64 64, or 256 after a CNN."""
+    memory: bool = _setting(checks.flag, False)
+    """Give the policy an LSTM, for an env whose observation leaves something out."""
+    lstm_size: int | None = _setting(checks.whole(1, 4096))
+    """Cells in that LSTM. Left out, 64."""
+    actor: Code | None = _setting(checks.code)
+    """Your own Equinox network as the actor: file.py:function that builds it."""
+    critic: Code | None = _setting(checks.code)
+    """Your own Equinox network as the critic."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ComputeSettings:
     num_envs: int | None = _setting(checks.whole(1, 2**16))
-    """Copies of the env that run side by side."""
+    """Copies of the env that run side by side. Left out, 8, or 16 from 200k steps."""
+    rollout_steps: int | None = _setting(checks.whole(1, 10**6))
+    """Steps in each copy between updates. Left out, a batch of 2 sqrt(steps), from 256 to 8192."""
     workers: int | None = _setting(_WORKERS)
-    """Processes that step a Gymnasium env; 0 keeps it in this one. Results are the same."""
+    """Processes that step a Gymnasium env, with the same results. Left out, as many as pay."""
     ray: str | None = _setting(checks.text)
     """Run workers, or seeds, on the Ray cluster at this address, or on a private one: local."""
     devices: int | None = _setting(checks.whole(1, 2**16))
-    """Share the envs and the batch among this many of JAX's devices."""
-    rollout_steps: int | None = _setting(checks.whole(1, 10**6))
-    """Steps in each copy between updates."""
-    hidden: tuple[int, ...] | None = _setting(_WIDTHS)
-    """Widths of the hidden layers of the actor and the critic."""
-    memory: bool = _setting(checks.flag, False)
-    """Give the policy an LSTM, for an env whose observation leaves something out."""
-    actor: str | None = _setting(checks.code)
-    """Your own Equinox network as the actor: file.py:function that builds it."""
-    critic: str | None = _setting(checks.code)
-    """Your own Equinox network as the critic."""
-    gamma: float | None = _setting(checks.real(0, 1))
-    """Discount."""
-    gae_lambda: float | None = _setting(checks.real(0, 1))
-    """How far advantages follow real rewards (1) instead of the critic (0)."""
-    epochs: int | None = _setting(checks.whole(1, 1000))
-    """Passes over a batch: by the critic, and in ppo by the actor too."""
-    minibatches: int | None = _setting(checks.whole(1, 2**20))
-    """How many minibatches a pass has."""
-    entropy_coef: float | None = _setting(checks.real(0))
-    """Weight of an entropy bonus, beside advantages of unit spread."""
-    exploration: ExplorationName | None = _setting(checks.one_of(get_args(ExplorationName)))
-    """Whether exploration is paced over the budget, or left to the gradient."""
-    clip_range: float | None = _setting(checks.real(0, 10, exclusive=True))
-    """ppo's limit on how far the probability ratio is rewarded for leaving 1."""
-    baseline: Baseline | None = _setting(checks.one_of(get_args(Baseline)))
-    """What reinforce subtracts from each return."""
-    weighting: Weighting | None = _setting(checks.one_of(get_args(Weighting)))
-    """Whether reinforce weights step t by γ^t, as the true gradient does."""
+    """Share the envs and the batch among this many of JAX's devices. Left out, one."""
 
+
+@dataclass(frozen=True, kw_only=True)
+class LearningSettings:
+    gamma: float | None = _setting(checks.real(0, 1))
+    """Discount. Left out, from 0.99 to 0.999 as the budget grows."""
+    gae_lambda: float | None = _setting(checks.real(0, 1))
+    """How far advantages follow real rewards (1) or the critic (0). Left out, 0.8 to 0.95."""
+    epochs: int | None = _setting(checks.whole(1, 1000))
+    """Passes over a batch by the critic, and in ppo by the actor. Left out, 4, or 10 in ppo."""
+    minibatches: int | None = _setting(checks.whole(1, 2**20))
+    """Minibatches in a pass. Left out, about 256 steps in each."""
+    entropy_coef: float | None = _setting(checks.real(0))
+    """Weight of an entropy bonus, beside advantages of unit spread. Left out, 0."""
+    exploration: ExplorationName | None = _setting(checks.one_of(get_args(ExplorationName)))
+    """Paced over the budget, or left to the gradient. Left out, paced but in a2c and reinforce."""
+    clip_range: float | None = _setting(checks.real(0, 10, exclusive=True))
+    """ppo's limit on how far the probability ratio is rewarded for leaving 1. Left out, 0.2."""
+    baseline: Baseline | None = _setting(checks.one_of(get_args(Baseline)))
+    """What reinforce subtracts from each return. Left out, learned."""
+    weighting: Weighting | None = _setting(checks.one_of(get_args(Weighting)))
+    """Whether reinforce weights step t by gamma^t. Left out, only for a finite MDP or the bound."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepSizeSettings:
     step_rule: StepRuleName | None = _setting(checks.one_of(get_args(StepRuleName)))
-    """How a step's length is set: a KL budget that is measured or not, a rate, or the bound."""
-    learning_rate: float | None = _setting(_POSITIVE)
-    """A fixed step size for the actor, instead of a measured one."""
-    target_kl: float | None = _setting(checks.real(0, 10, exclusive=True))
-    """A fixed KL divergence for each update, instead of a measured one."""
-    initial_kl: float | None = _setting(checks.real(0, 10, exclusive=True))
-    """Where the KL budget starts."""
-    beta: float | None = _setting(_POSITIVE)
+    """How a step's length is set. Left out, measured, unless a rate or a KL is given."""
+    learning_rate: float | None = _setting(checks.POSITIVE)
+    """A fixed step size for the actor. Left out, the step is measured."""
+    target_kl: float | None = _setting(_KL)
+    """A fixed KL divergence for each update. Left out, the step is measured."""
+    initial_kl: float | None = _setting(_KL)
+    """Where the KL budget starts. Left out, 0.06."""
+    beta: float | None = _setting(checks.POSITIVE)
     """For the bound's step: the objective's smoothness. Left out, it is measured."""
     sigma2: float | None = _setting(checks.real(0))
     """For the bound's step: the variance of a batch's gradient. Left out, it is measured."""
-    gap: float | None = _setting(_POSITIVE)
+    gap: float | None = _setting(checks.POSITIVE)
     """For the bound's step: the most that the objective can gain. Left out, it is estimated."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(
+    StepSizeSettings,
+    LearningSettings,
+    ComputeSettings,
+    NetworkSettings,
+    MonitoringSettings,
+    EnvSettings,
+    CommonSettings,
+):
+    """The settings of `train`. None stands for one that is left out, and so is chosen for you."""
+
+
+ALGORITHM_SETTINGS = (
+    *(each.name for each in (*fields(LearningSettings), *fields(StepSizeSettings))),
+    *("hidden", "critic"),
+)
+
+
+class TrainKeywords(TypedDict, total=False):
+    """The keywords of `train`, for editors and type checkers. A test compares it to `Settings`."""
+
+    out: StrPath | None
+    steps: float | str | None
+    algo: AlgorithmName | AlgorithmLike
+    seed: int
+    start_from: StrPath | None
+    env_kwargs: Mapping[str, Any] | None
+    wrappers: Code | Sequence[Code]
+    log_info: str | Sequence[str]
+    eval_env: EnvLike
+    eval_episodes: int
+    updates: int | None
+    minutes: float | None
+    target_return: float | None
+    callback: str | Callable[[Any], object] | None
+    tensorboard: bool
+    hidden: Sequence[int] | None
+    memory: bool
+    lstm_size: int | None
+    actor: Code | None
+    critic: Code | None
+    num_envs: int | None
+    rollout_steps: int | None
+    workers: int | None
+    ray: str | None
+    devices: int | None
+    gamma: float | None
+    gae_lambda: float | None
+    epochs: int | None
+    minibatches: int | None
+    entropy_coef: float | None
+    exploration: ExplorationName | None
+    clip_range: float | None
+    baseline: Baseline | None
+    weighting: Weighting | None
+    step_rule: StepRuleName | None
+    learning_rate: float | None
+    target_kl: float | None
+    initial_kl: float | None
+    beta: float | None
+    sigma2: float | None
+    gap: float | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +238,7 @@ class EvaluationSettings:
     log_info: tuple[str, ...] = _setting(checks.names, ())
     """Keys of the env's info whose last value in an episode is averaged."""
     workers: int | None = _setting(_WORKERS)
-    """Processes that step a Gymnasium env; 0 keeps it in this one. Results are the same."""
+    """Processes that step a Gymnasium env, with the same results. Left out, as many as pay."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +248,7 @@ class SolveSettings:
     updates: int = _setting(checks.whole(1, 10**12), 1000)
     """T, the number of updates that the step and the bound are for."""
     episodes: int = _setting(checks.whole(1, 10**9), 1)
-    """Episodes in each update, which divide σ²."""
+    """Episodes in each update, which divide its variance."""
     env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
     """Keyword arguments for the id or factory, as name=value pairs or one JSON object."""
 
@@ -154,7 +256,7 @@ class SolveSettings:
 Kind = TypeVar("Kind", Settings, EvaluationSettings, SolveSettings)
 
 
-def validated(kind: type[Kind], given: Mapping[str, Any]) -> Kind:
+def validated(kind: type[Kind], given: Mapping[str, object]) -> Kind:
     """Build settings from a user's values. None stands for a value that was left out."""
     known = {each.name: each.metadata["check"] for each in fields(kind)}
     for name in given.keys() - known.keys():

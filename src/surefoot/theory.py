@@ -10,11 +10,12 @@ The arguments are `step` (η), `beta` (β), `sigma2` (σ², of the batch's mean)
 """
 
 import math
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from surefoot import checks
-from surefoot.maths.bound import balanced
 
 __all__ = ["balanced_step", "bound_f", "bound_g", "optimal_step", "stationarity_bound"]
 
@@ -48,7 +49,13 @@ def balanced_step(*, beta: float, sigma2: float, gap: float, updates: int) -> fl
     """
     _check(beta=beta, sigma2=sigma2, gap=gap, updates=updates)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(balanced(np, *np.array([beta, sigma2, gap, updates], float)))
+        return float(balanced_formula(np, *np.array([beta, sigma2, gap, updates], float)))
+
+
+def balanced_formula(xp: ModuleType, beta: Any, sigma2: Any, gap: Any, updates: Any) -> Any:
+    """`balanced_step` without checks, for NumPy's or JAX's scalars."""
+    # With neither noise nor a gap the root is NaN, which fmin passes over.
+    return xp.fmin(1 / beta, xp.sqrt(2 * gap / (beta * sigma2 * updates)))
 
 
 def optimal_step(*, beta: float, sigma2: float, gap: float, updates: int) -> float:

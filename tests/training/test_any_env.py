@@ -14,8 +14,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import surefoot
-from tests.envs import Constant, Counting, Faulty, JaxIdentity, constant_with_limit, identity
 from tests.spaces import ACTION_SPACES, OBSERVATION_SPACES, Sampling, same_values
+from tests.toy_envs import Constant, Counting, Faulty, JaxIdentity, constant_with_limit, identity
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "eval_episodes": 0}
 EVERYTHING_SEEN = Dict(

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import surefoot
-from tests.envs import Counting, JaxCounting, new_policy
+from tests.toy_envs import Counting, JaxCounting, new_policy
 
 POLICY = new_policy(Counting.observation_space, Counting.action_space)
 

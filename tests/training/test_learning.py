@@ -12,11 +12,11 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot
-from surefoot.settings import Algorithm
-from tests.envs import JaxConstant, JaxIdentity, constant_with_limit, identity
+from surefoot.settings import AlgorithmName
+from tests.toy_envs import JaxConstant, JaxIdentity, constant_with_limit, identity
 
 
-@pytest.mark.parametrize("algo", get_args(Algorithm))
+@pytest.mark.parametrize("algo", get_args(AlgorithmName)[1:])
 @pytest.mark.parametrize("kind", [identity, JaxIdentity])
 @pytest.mark.parametrize("space", [Discrete(3, start=-1), Box(2, 4, (1,))], ids=str)
 def test_identity_is_learned(algo, kind, space):
@@ -37,7 +37,7 @@ def test_cartpole_is_solved(algo):
     assert surefoot.train("CartPole-v1", algo=algo, steps="50k").evaluation.mean >= 475
 
 
-def test_steps_shrink_once_nothing_is_at_stake():
+def test_steps_shrink_once_advantages_vanish():
     def env():
         steps = itertools.count()
         plain = identity(Box(2, 4, (1,)))
@@ -48,7 +48,7 @@ def test_steps_shrink_once_nothing_is_at_stake():
     assert budgets[25] < 0.1 * budgets[5]
 
 
-def test_scouts_find_a_distant_reward():
+def test_perturbations_find_a_distant_reward():
     run = surefoot.train("MountainCarContinuous-v0", steps=60_000, eval_episodes=5)
     assert run.evaluation.mean > 88
 

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import surefoot
-from surefoot.maths import trees
-from surefoot.parts.trajectory import Trajectory
-from surefoot.training.episodes import EpisodeTracker
+from surefoot.math import trees
+from surefoot.rollout.episodes import EpisodeTracker
+from surefoot.rollout.trajectory import Trajectory
 from surefoot.training.metrics import Metrics
-from tests.envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
+from tests.toy_envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "eval_episodes": 0}
 

@@ -9,7 +9,7 @@ import pytest
 import surefoot
 from surefoot import theory
 from surefoot.tabular import random_mdp, short_corridor
-from tests.envs import Counting
+from tests.toy_envs import Counting
 
 MDP = random_mdp(5, 2, gamma=0.7)
 reinforce = partial(surefoot.train, algo="reinforce", eval_episodes=0)

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 
 import surefoot
 from benchmarks.kills import differences, killed_and_resumed
-from surefoot.files import recorder
-from tests.envs import Counting, JaxIdentity, identity, same_weights
+from surefoot.io import recorder
 from tests.spaces import Sampling
+from tests.toy_envs import Counting, JaxIdentity, identity, same_weights
 from tests.training.test_any_env import EVERYTHING_DONE, EVERYTHING_SEEN, SMALL
 
 CASES = {

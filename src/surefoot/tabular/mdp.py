@@ -12,13 +12,12 @@ from numpy.typing import ArrayLike
 from surefoot import checks
 from surefoot.env_names import build, factory_named
 from surefoot.errors import MDPError, SettingError
-from surefoot.tabular import second_order
-from surefoot.tabular.arrays import dynamics_from_arrays, finite_numbers
 from surefoot.tabular.dynamics import Dynamics
 from surefoot.tabular.linear import Floats
 from surefoot.tabular.optimum import optimum
 from surefoot.tabular.readers import dynamics_from_gymnasium, read_arguments
-from surefoot.tabular.solution import Solution
+from surefoot.tabular.solution import Solution, fisher, hessian, smoothness
+from surefoot.tabular.validation import dynamics_from_arrays, finite_numbers
 from surefoot.tabular.variance import reinforce_variance
 
 
@@ -114,28 +113,26 @@ class MDP:
 
     def hessian(self, logits: ArrayLike) -> Floats:
         """Over the flattened logits."""
-        return second_order.hessian(self.solve(logits))
+        return hessian(self.solve(logits))
 
     def fisher(self, logits: ArrayLike) -> Floats:
         """E[∇log π ∇log πᵀ] under the visitation, over the flattened logits."""
-        return second_order.fisher(self.solve(logits))
+        return fisher(self.solve(logits))
 
     def smoothness(self, logits: ArrayLike) -> float:
         """The local β: the Hessian's largest eigenvalue in size."""
-        return second_order.smoothness(self.solve(logits))
+        return smoothness(self.solve(logits))
 
     def curvature(self, logits: ArrayLike, direction: ArrayLike) -> float:
         """The second derivative of J along `direction`, taken at unit length."""
-        return self.solve(logits).curvature(
-            finite_numbers("direction", direction, self.logits_shape)
-        )
+        direction = finite_numbers("direction", direction, self.logits_shape)
+        return self.solve(logits).curvature(direction)
 
     def gradient_variance(self, logits: ArrayLike, baseline: ArrayLike | None = None) -> float:
         """E‖g − ∇J‖² for one episode of REINFORCE, g = Σ γ^t ∇log π (G_t − baseline[s_t])."""
         baseline = np.zeros(self.states) if baseline is None else baseline
-        return reinforce_variance(
-            self.solve(logits), finite_numbers("baseline", baseline, (self.states,))
-        )
+        baseline = finite_numbers("baseline", baseline, (self.states,))
+        return reinforce_variance(self.solve(logits), baseline)
 
     def optimal_objective(self) -> float:
         """J*. Where states share logits, the best of several local maxima."""

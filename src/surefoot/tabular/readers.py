@@ -8,8 +8,8 @@ from zipfile import BadZipFile
 import numpy as np
 
 from surefoot.errors import MDPError, suggestion
-from surefoot.tabular.arrays import checked_dynamics
 from surefoot.tabular.dynamics import Dynamics
+from surefoot.tabular.validation import checked_dynamics
 
 SUFFIXES = (".json", ".npz")
 _REQUIRED = ("P", "r", "rho")

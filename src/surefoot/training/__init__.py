@@ -1,1 +1,1 @@
-"""Recipes over the parts, and the loops that train and evaluate with them."""
+"""A whole run: its plan, its loop, its evaluation and its result."""

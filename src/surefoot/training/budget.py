@@ -1,15 +1,20 @@
 """How long a run lasts, and how far along its schedules are."""
 
 import math
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
 
+from surefoot.errors import SettingError
+from surefoot.settings import Settings, validated
+
+LIMITS = ("steps", "updates", "minutes")
 _GUESSED_STEPS_A_SECOND = 20_000
 
 
 class Usage(NamedTuple):
-    steps: int
-    updates: int
-    seconds: float
+    steps: int = 0
+    updates: int = 0
+    seconds: float = 0.0
 
 
 class Budget(NamedTuple):
@@ -18,6 +23,11 @@ class Budget(NamedTuple):
     steps: int | None
     updates: int | None
     seconds: float | None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        assert not isinstance(settings.steps, str)
+        return cls(settings.steps, settings.updates, settings.minutes and 60 * settings.minutes)
 
     def share(self, usage: Usage) -> float:
         return min(max(used / limit for used, limit in zip(usage, self, strict=True) if limit), 1)
@@ -33,7 +43,7 @@ class Budget(NamedTuple):
         return int(min(limit * steps for limit, steps in each if limit))
 
     def steps_left_each(self, steps: int, num_envs: int) -> int | None:
-        """What each copy may still take, rounded up. None if steps are not limited."""
+        """What each env may still take, rounded up. None if steps are not limited."""
         return self.steps and math.ceil((self.steps - steps) / num_envs)
 
 
@@ -48,6 +58,30 @@ class Schedule(NamedTuple):
             return 1.0
         return self.value + (1 - self.value) * (share - self.start) / (1 - self.start)
 
-    def moved(self, old: Budget, new: Budget, usage: Usage) -> Self:
-        """The one that goes on from its present value under a new budget."""
+    def rebased(self, old: Budget, new: Budget, usage: Usage) -> Self:
+        """The schedule that continues from its present value under a new budget."""
         return self if old == new else type(self)(new.share(usage), self.at(old.share(usage)))
+
+
+def limits_of(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in LIMITS}
+
+
+def new_limits(settings: Settings, given: Mapping[str, object], usage: Usage) -> dict[str, Any]:
+    """Those of a resumed run. One that is not given stays, unless it is replaced or spent."""
+    asked = validated(Settings, {name: given.get(name) for name in LIMITS})
+    limits = limits_of(settings)
+    if asked.steps and asked.updates:
+        raise SettingError("Give steps or updates, and not both.")
+    if not any(Budget.of(asked)):
+        return limits
+    for name, used, new, old in zip(
+        LIMITS, usage, Budget.of(asked), Budget.of(settings), strict=True
+    ):
+        if new and new < used:
+            had = f"{used / 60:.3g}" if name == "minutes" else f"{used:,}"
+            raise SettingError(f"{name} is the new total, but this run has already had {had}.")
+        is_replaced = name != "minutes" and (asked.steps or asked.updates)
+        if new or is_replaced or (old and old <= used):
+            limits[name] = getattr(asked, name)
+    return limits

@@ -3,34 +3,38 @@
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import numpy as np
 import scipy
 
+from surefoot._runtime.compiling import compilation_cache, one_blas_thread
+from surefoot._runtime.env_workers import checked_workers
+from surefoot._runtime.runtime import Runtime
+from surefoot.envs.loading import open_env
+from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
 from surefoot.errors import SettingError, SpaceError
-from surefoot.parts.collectors import Rollouts, Staffing, collector_for
-from surefoot.parts.collectors.placement import workers_for
-from surefoot.parts.envs.kinds import DeviceSource, EnvFacts, Source
-from surefoot.parts.envs.sources import open_env
-from surefoot.parts.policy import Policy
-from surefoot.parts.trajectory import require_usable
-from surefoot.settings import EVALUATION_EPISODES, EvaluationSettings, Settings, validated
-from surefoot.training.compiling import cached_compiling, one_blas_thread
-from surefoot.training.episodes import Episode, EpisodeTracker, mean_info
-from surefoot.training.seeds import Stream, env_seeds, generator
+from surefoot.policies.policy import Policy
+from surefoot.rollout.collector import RolloutSpec
+from surefoot.rollout.episodes import Episode, EpisodeTracker, mean_info
+from surefoot.rollout.trajectory import require_usable
+from surefoot.settings import EVALUATION_EPISODES, EnvLike, EvaluationSettings, Settings, validated
+from surefoot.training.random_streams import Stream, env_seeds, generator
+from surefoot.user_code import Code, temporary_import_path
 
 _STEP_CAP = 10_000  # for an env that declares no time limit
 _ROLLOUT_STEPS = 100
 _USUAL_EPISODE = 1000
-_HOST_COPIES = 10
-_DEVICE_COPIES = 256
+_HOST_ENVS = 10
+_JAX_ENVS = 256
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A policy's returns on whole episodes."""
+
     mean: float
     low: float | None
     high: float | None
@@ -45,9 +49,10 @@ class Evaluation:
     returns: tuple[float, ...] = field(repr=False)
 
 
+@temporary_import_path()
 def evaluate(
     policy: Policy,
-    env: Any,
+    env: EnvLike,
     *,
     episodes: int = EVALUATION_EPISODES,
     seed: int = 0,
@@ -55,31 +60,44 @@ def evaluate(
     max_steps: int | None = None,
     log_info: Sequence[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[Any] = (),
+    wrappers: Sequence[Code] = (),
     workers: int | None = None,
 ) -> Evaluation:
-    """Play `episodes` whole episodes, on seeds that no training run uses, and leave `policy` as is.
+    """Play whole episodes, on seeds that no training run uses.
 
-    Every episode that starts is played out, so short ones are not favoured. `max_steps` defaults
-    to the env's time limit, or to 10,000 if it declares none.
+    Args:
+        policy: From a run or from `load`. It is not changed.
+        env: In any form that `train` takes, as are `env_kwargs`, `wrappers` and `workers`.
+        episodes: Every one that starts is played out, so short ones are not favoured.
+        seed: Chooses the episodes.
+        deterministic: Take the likeliest actions, instead of sampling.
+        max_steps: Stop an episode here. Left out, the env's time limit, or else 10,000.
+        log_info: Keys of `info` whose last value in an episode is averaged.
+
+    Returns:
+        The mean return with its interval.
+
+    Example:
+        >>> mean = surefoot.evaluate(run.policy, "CartPole-v1", episodes=50).mean
     """
     if not isinstance(policy, Policy):
         raise SettingError(
             f"evaluate needs run.policy or surefoot.load(...), but got {type(policy).__name__}."
         )
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "log_info": log_info}
-    settings = validated(
-        EvaluationSettings, given | {"stochastic": not deterministic, "workers": workers}
-    )
+    given |= {"stochastic": not deterministic, "workers": workers}
+    settings = validated(EvaluationSettings, given)
     wrappers = validated(Settings, {"wrappers": wrappers}).wrappers
-    with cached_compiling(), closing(open_env(env, env_kwargs, wrappers)) as source:
-        return evaluate_on(policy, source, settings)
+    with compilation_cache(), closing(open_env(env, env_kwargs, wrappers)) as source:
+        return evaluate_on(policy, source, settings, Runtime())
 
 
-def evaluate_on(policy: Policy, source: Source, settings: EvaluationSettings) -> Evaluation:
-    require_fit(policy, source.facts)
-    max_steps = settings.max_steps or source.facts.time_limit or _STEP_CAP
-    played = _play(policy, source, settings, max_steps)
+def evaluate_on(
+    policy: Policy, source: EnvSource, settings: EvaluationSettings, runtime: Runtime
+) -> Evaluation:
+    require_same_spaces(policy, source.spec)
+    max_steps = settings.max_steps or source.spec.time_limit or _STEP_CAP
+    played = _play(policy, source, replace(settings, max_steps=max_steps), runtime)
     returns = np.array([episode.total_reward for episode in played])
     mean, low, high = float(returns.mean()), None, None
     if len(played) > 1:
@@ -99,41 +117,42 @@ def evaluate_on(policy: Policy, source: Source, settings: EvaluationSettings) ->
     )
 
 
-def require_fit(policy: Policy, facts: EnvFacts) -> None:
+def require_same_spaces(policy: Policy, spec: EnvSpec) -> None:
     for role, trained, offered in (
-        ("observation", policy.observations.space, facts.observations.space),
-        ("action", policy.actions.space, facts.actions.space),
+        ("observation", policy.observations.space, spec.observations.space),
+        ("action", policy.actions.space, spec.actions.space),
     ):
         if trained != offered:
             raise SpaceError(f"The policy's {role} space is {trained}, but the env's is {offered}.")
 
 
 def _play(
-    policy: Policy, source: Source, settings: EvaluationSettings, max_steps: int
+    policy: Policy, source: EnvSource, settings: EvaluationSettings, runtime: Runtime
 ) -> list[Episode]:
-    most = source.copies or (_DEVICE_COPIES if isinstance(source, DeviceSource) else _HOST_COPIES)
+    max_steps = settings.max_steps or _STEP_CAP
+    most = source.num_envs or (_JAX_ENVS if isinstance(source, JaxEnvSource) else _HOST_ENVS)
     rounds = math.ceil(settings.episodes / most)
-    copies = source.copies or math.ceil(settings.episodes / rounds)
-    seeds = env_seeds(generator(settings.seed, Stream.EVALUATION_ENVS), rounds * copies)
-    rollouts = Rollouts(
-        copies,
+    num_envs = source.num_envs or math.ceil(settings.episodes / rounds)
+    seeds = env_seeds(generator(settings.seed, Stream.EVALUATION_ENVS), rounds * num_envs)
+    rollout = RolloutSpec(
+        num_envs,
         _ROLLOUT_STEPS,
         one_episode=True,
         greedy=not settings.stochastic,
         log_info=settings.log_info,
-        memory=policy.has_memory,
+        memory_size=policy.memory_size,
     )
     expected = settings.episodes * min(max_steps, _USUAL_EPISODE)
-    staffing = Staffing(workers_for(source, settings.workers), expected)
-    tracker = EpisodeTracker(copies)
+    runtime = runtime.for_evaluation(checked_workers(source, settings.workers))
+    tracker = EpisodeTracker(num_envs)
     played: list[Episode] = []
-    with one_blas_thread(), closing(collector_for(source, rollouts, staffing)) as collector:
-        for round_seeds in seeds.reshape(rounds, copies):
-            collector.reset(round_seeds, np.full(copies, max_steps, np.int32))
+    with one_blas_thread(), closing(runtime.collector(source, rollout, expected)) as collector:
+        for round_seeds in seeds.reshape(rounds, num_envs):
+            collector.reset(round_seeds, np.full(num_envs, max_steps, np.int32))
             finished: list[Episode] = []
-            while len(finished) < copies:
-                rows = jax.tree.map(np.asarray, collector.collect(policy, rollouts.length))
-                require_usable(rows, source.facts, tracker.steps_by_copy)
+            while len(finished) < num_envs:
+                rows = jax.tree.map(np.asarray, collector.collect(policy, rollout.length))
+                require_usable(rows, source.spec, tracker.steps_by_copy)
                 finished += tracker.add(rows)
             # Spare episodes are dropped by position: dropping the last to end would be a bias.
             played += sorted(finished, key=lambda episode: episode.copy)

@@ -4,15 +4,15 @@ import math
 import time
 from collections import deque
 from statistics import fmean
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-from surefoot.parts.spaces.actions import Actions
-from surefoot.parts.trajectory import Trajectory
-from surefoot.training.episodes import Episode, mean_info
-
-Row: TypeAlias = dict[str, Any]
+from surefoot.envs.actions import Actions
+from surefoot.io.run_folder import Row
+from surefoot.math.arrays import AnyArray
+from surefoot.rollout.episodes import Episode, mean_info
+from surefoot.rollout.trajectory import Trajectory
 
 _RECENT_EPISODES = 10
 _FLAT_TANH = 3.0  # its slope there is 0.01
@@ -20,10 +20,9 @@ _FLAT_TANH = 3.0  # its slope there is 0.01
 
 class Metrics:
     def __init__(self, log_info: tuple[str, ...], actions: Actions) -> None:
-        self.rows: list[Row] = []
         self.updates = self.episodes = 0
         self.times = dict.fromkeys(("starting", "collecting", "learning", "logging"), 0.0)
-        """Seconds that the loop spent on each. They are no part of a row, which can be repeated."""
+        """Seconds spent on each. They are not in the rows, which must be repeatable."""
         self._log_info, self._actions = log_info, actions
         self._started = self._lap = time.perf_counter()
         self._unreported: list[Episode] = []
@@ -43,7 +42,7 @@ class Metrics:
         self._unreported += episodes
         self._recent += episodes
 
-    def add_row(self, step: int, trajectory: Trajectory, learned: dict[str, float]) -> Row:
+    def add_row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported, self.updates = [], self.updates + 1
         rewards = trajectory.reward[trajectory.valid]
@@ -57,22 +56,23 @@ class Metrics:
             "reward": _mean(rewards),
             "reward_spread": float(np.ptp(rewards)) if rewards.size else None,
             "saturation": self._saturation(trajectory),
-            **{name: value if math.isfinite(value) else None for name, value in learned.items()},
+            **{
+                name: value if math.isfinite(value) else None for name, value in diagnostics.items()
+            },
         }
         for key, last in mean_info(episodes, self._log_info).items():
             values = trajectory.info[key][trajectory.valid]
             row |= {f"info/{key}": last, f"info_per_step/{key}": _mean(values[np.isfinite(values)])}
-        self.rows.append(row)
         return row
 
     def snapshot(self) -> dict[str, Any]:
         counts = {"updates": self.updates, "episodes": self.episodes, "seconds": self.seconds}
-        return counts | {"times": self.times, "recent": [each._asdict() for each in self._recent]}
+        return counts | {"times": self.times, "recent": list(self._recent)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.updates, self.episodes = saved["updates"], saved["episodes"]
         self._started = time.perf_counter() - saved["seconds"]
-        self._recent.extend(Episode(**each) for each in saved["recent"])
+        self._recent.extend(Episode(*each) for each in saved["recent"])
         self.times = saved["times"]
 
     def _saturation(self, rows: Trajectory) -> float | None:
@@ -89,5 +89,5 @@ def settled_return(row: Row) -> float | None:
     return row["episode_return"] if row["episodes"] >= _RECENT_EPISODES else None
 
 
-def _mean(values: np.ndarray) -> float | None:
+def _mean(values: AnyArray) -> float | None:
     return float(values.mean(dtype=np.float64)) if values.size else None

@@ -1,84 +1,145 @@
-"""From settings and an env's facts to the parts of a run, and its first state."""
+"""From settings and an env to everything that is fixed for a run."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
 
-import numpy as np
+import jax
 
+from surefoot.algorithms import auto, defaults
+from surefoot.algorithms.protocol import Algorithm, Task, Traits, traits_of
+from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
 from surefoot.errors import SettingError
-from surefoot.maths import trees
-from surefoot.parts.collectors.contract import Rollouts, padding
-from surefoot.parts.envs.kinds import EnvFacts, Source
-from surefoot.parts.exploration import can_roam
-from surefoot.parts.networks.custom import user_module
-from surefoot.parts.networks.network import Network
-from surefoot.parts.policy import Policy
-from surefoot.settings import Settings
+from surefoot.policies.custom_network import build_module
+from surefoot.rollout.collector import RolloutSpec
+from surefoot.rollout.noise import Noise
+from surefoot.settings import ALGORITHM_SETTINGS, Settings, validated
 from surefoot.tabular.mdp import MDP
 from surefoot.training.budget import Budget
-from surefoot.training.choices import Choices
-from surefoot.training.evaluation import require_fit
-from surefoot.training.learner import Learner, LearnerState
-from surefoot.training.recipes import RECIPES
-from surefoot.training.seeds import Stream, generator
+from surefoot.user_code import Code
 
-
-class Inheritance(NamedTuple):
-    """What a run takes from the one that it starts from."""
-
-    policy: Policy
-    critic: dict[str, Any]
-    """Its arrays by name. They are used if they fit."""
-
-    def shaped(self, settings: Settings) -> Settings:
-        """The settings, with the shape of this policy's network."""
-        network, memory = self.policy.actor.network, self.policy.has_memory
-        hidden = network.hidden if isinstance(network, Network) else settings.hidden
-        if settings.hidden not in (None, hidden) or settings.memory > memory:
-            raise SettingError(
-                f"The policy to start from has hidden={hidden} and memory={memory}. Leave them out."
-            )
-        return replace(settings, hidden=hidden, memory=memory)
+_MAX_ROLLOUT_NUMBERS = 2**28
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
     """With every default that was chosen."""
-    facts: EnvFacts
-    learner: Learner
-    rollouts: Rollouts
-    budget: Budget
-    workers: int | None
-    mdp: MDP | None
+    spec: EnvSpec
+    algorithm: Algorithm[Any]
+    rollout_steps: int
+    actor_module: Code | None
 
     @classmethod
-    def of(cls, source: Source, settings: Settings) -> Self:
-        choices, facts = Choices(settings, source), source.facts
-        learner, mdp = RECIPES[settings.algo](choices), choices.mdp()
-        budget, workers = choices.budget(), choices.workers()
-        whole_episodes = learner.estimator.whole_episodes
-        choices.shape_actor()
-        shape = choices.num_envs(), choices.rollout_steps(whole_episodes)
-        settings = choices.resolved()
-        rollouts = Rollouts(
-            *shape,
-            one_episode=whole_episodes,
-            log_info=settings.log_info,
-            roams=settings.exploration == "paced" and can_roam(facts.actions),
-            memory=settings.memory,
-        )
-        return cls(settings, facts, learner, rollouts, budget, workers, mdp)
+    def of(cls, source: EnvSource, given: Settings) -> Self:
+        """A setting that nothing would use is refused."""
+        spec, algo = source.spec, given.algo
+        if algo == "auto":
+            algo = auto.choose(_task(source, given, Traits()))
+        algorithm, given = _merge(auto.build(algo), given)
+        task = _task(source, given, traits_of(algorithm))
+        if hasattr(algorithm, "configure"):
+            algorithm = algorithm.configure(task)
 
-    def first_state(self, inherited: Inheritance | None = None) -> LearnerState:
-        settings, facts, fit = self.settings, self.facts, self.learner.estimator.critic_fit
-        rng = generator(settings.seed, Stream.WEIGHTS)
-        spaces, module = (facts.observations, facts.actions), user_module(settings.actor)
-        hidden = settings.hidden or ()
-        policy = Policy.create(*spaces, hidden, rng, memory=settings.memory, module=module)
-        critic = fit.create(policy, rng, user_module(settings.critic)) if fit else None
-        if inherited:
-            require_fit(policy := inherited.policy, facts)
-            if trees.has_layout(critic, inherited.critic):
-                critic = trees.with_leaves(critic, inherited.critic)
-        return self.learner.init(policy, critic, padding(facts, self.rollouts, np), rng)
+        used: dict[str, Any] = dict.fromkeys(ALGORITHM_SETTINGS)
+        used |= {name: getattr(algorithm, name) for name in traits_of(algorithm).settings}
+        used["critic"] = used["critic"] and given.critic  # as it was given, and not as it was built
+        if given.actor is None:
+            used["hidden"] = defaults.hidden(spec) if given.hidden is None else given.hidden
+        elif given.memory:
+            raise SettingError("memory=True adds an LSTM to the built-in actor, not to your own.")
+        used["lstm_size"] = (given.lstm_size or defaults.LSTM_SIZE) if given.memory else None
+        used["steps"] = _steps(given)
+        for name, value in used.items():
+            if value is None and getattr(given, name) is not None:
+                named = given.algo if isinstance(given.algo, str) else type(algorithm).__name__
+                raise SettingError(
+                    f"{name} would have no effect on {named} with these settings. Leave it out."
+                )
+        used["num_envs"] = task.num_envs
+        used["rollout_steps"] = given.rollout_steps or task.rollout_steps
+        module = None if given.actor is None else build_module(given.actor)
+        return cls(replace(given, algo=algo, **used), spec, algorithm, task.rollout_steps, module)
+
+    @cached_property
+    def rollout(self) -> RolloutSpec:
+        return RolloutSpec(
+            self.settings.num_envs or 1,
+            self.rollout_steps,
+            one_episode=self.traits.whole_episodes,
+            log_info=self.settings.log_info,
+            correlated_noise=self.noise_at(0.0) is not None,
+            memory_size=2 * (self.settings.lstm_size or 0),
+        )
+
+    def noise_at(self, spent: float) -> Noise | None:
+        schedule = getattr(self.algorithm, "exploration_noise", None)
+        return schedule(self.spec.actions, spent) if schedule else None
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.algorithm)
+
+    @property
+    def mdp(self) -> MDP | None:
+        """The exact model of what is being optimized, if there is one."""
+        mdp, gamma = None if self.settings.memory else self.spec.mdp, self.settings.gamma
+        return mdp.with_gamma(gamma) if mdp and gamma is not None else mdp
+
+    def with_settings(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, settings=replace(self.settings, **changes))
+
+
+def _merge(algorithm: Any, settings: Settings) -> tuple[Any, Settings]:
+    """A setting may be given to `train` or as the algorithm's field. Both get all of them."""
+    if not (names := traits_of(algorithm).settings):
+        return algorithm, settings
+    usual = {each.name: each.default for each in fields(algorithm)}
+    changed = {name: own for name in names if (own := getattr(algorithm, name)) != usual[name]}
+    checked = validated(Settings, changed)
+    for name in changed:
+        if getattr(settings, name) not in (None, getattr(checked, name)):
+            raise SettingError(
+                f"{name} is {getattr(settings, name)!r} in the run's settings, but "
+                f"{changed[name]!r} in the algorithm. Give one value."
+            )
+    settings = replace(settings, **{name: getattr(checked, name) for name in changed})
+    given = {name: value for name in names if (value := getattr(settings, name)) is not None}
+    return replace(algorithm, **given), settings
+
+
+def _steps(settings: Settings) -> int | None:
+    if settings.updates:
+        return None
+    return Budget.of(settings).steps or (None if settings.minutes else defaults.STEPS)
+
+
+def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:
+    spec, budget = source.spec, _steps(settings)
+    steps, size = budget or defaults.STEPS, spec.observations.size
+    num_envs = _num_envs(source, settings, steps)
+    if traits.whole_episodes:
+        length = settings.rollout_steps or spec.time_limit or defaults.MAX_EPISODE_STEPS
+    else:
+        length = settings.rollout_steps or defaults.rollout_steps(steps, num_envs, size)
+        length = min(length, math.ceil(budget / num_envs)) if budget else length
+    if num_envs * length * size > _MAX_ROLLOUT_NUMBERS:
+        raise SettingError(
+            f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
+            f"{_MAX_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
+        )
+    return Task(spec, steps, num_envs, length, has_custom_actor=settings.actor is not None)
+
+
+def _num_envs(source: EnvSource, settings: Settings, steps: int) -> int:
+    if source.num_envs and settings.num_envs not in (None, source.num_envs):
+        raise SettingError(
+            f"num_envs={settings.num_envs} needs an id or a factory of single envs: an env "
+            f"instance cannot be copied, and this one holds {source.num_envs}."
+        )
+    usual, devices = defaults.num_envs(steps), settings.devices or 1
+    if isinstance(source, JaxEnvSource) and jax.default_backend() != "cpu":
+        usual = defaults.num_envs_on_accelerator(steps, source.spec.time_limit)
+    return settings.num_envs or source.num_envs or devices * math.ceil(usual / devices)

@@ -1,0 +1,1 @@
+"""Where work runs: devices, seeds, workers, Ray and compiling. Nothing here knows an algorithm."""

@@ -1,0 +1,33 @@
+"""From the `algo` setting to an algorithm, and the choice that `auto` makes."""
+
+from typing import Any
+
+from surefoot.algorithms.kfac import KFAC
+from surefoot.algorithms.natural_gradient import NPG, TRPO
+from surefoot.algorithms.plain_gradient import A2C, REINFORCE
+from surefoot.algorithms.ppo import PPO
+from surefoot.algorithms.protocol import Algorithm, Task
+from surefoot.errors import SettingError
+from surefoot.user_code import resolve
+
+BY_NAME = {kind.__name__.lower(): kind for kind in (KFAC, PPO, TRPO, NPG, A2C, REINFORCE)}
+
+
+def choose(task: Task) -> str:
+    """The name of the algorithm that `auto` runs."""
+    return "npg" if task.has_custom_actor else "kfac"  # K-FAC needs layers that are known
+
+
+def build(algo: object) -> Algorithm[Any]:
+    """`algo` is a built-in name, or is or names an algorithm or a function that builds one."""
+    found: Any = BY_NAME[algo] if isinstance(algo, str) and algo in BY_NAME else resolve(algo)
+    if isinstance(found, type) or (callable(found) and not isinstance(found, Algorithm)):
+        try:
+            found = found()
+        except TypeError as error:
+            raise SettingError(f"algo could not be built without arguments: {error}") from error
+    if not isinstance(found, Algorithm):
+        raise SettingError(
+            f"algo must have the methods init and update, but got {type(found).__name__}."
+        )
+    return found

@@ -1,0 +1,130 @@
+"""A state-value critic that works in the env's reward units, whatever their size."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray, Scalar, ScalarLike
+from numpy.random import Generator
+
+from surefoot.algorithms.batch import minibatch_rows
+from surefoot.algorithms.returns import Flags, PerStep
+from surefoot.envs.observations import Features
+from surefoot.math import trees
+from surefoot.math.statistics import Moments, masked_mean, safe_divide
+from surefoot.policies.custom_network import CustomNetwork
+from surefoot.policies.layers import Dense
+from surefoot.policies.networks import Network
+from surefoot.policies.policy import Policy
+from surefoot.user_code import Code
+
+_Carry: TypeAlias = tuple[Any, optax.OptState]
+
+_ADAM = optax.scale_by_adam(b2=0.99)
+_FINAL_RATE_SHARE = 0.1
+_NEW_TARGETS_SHARE = 0.3
+
+
+def _rms_norm_relu(inputs: Array) -> Array:
+    """Levels off far from the data, where bootstrapping would feed on an extrapolation."""
+    return jax.nn.relu(inputs * jax.lax.rsqrt((inputs**2).mean(-1, keepdims=True) + 0.01))
+
+
+@trees.pytree
+class Critic:
+    """Call it on `Features` for V(s)."""
+
+    network: Network | CustomNetwork
+    """Predicts a return's distance from the recent targets' mean, in their stds."""
+    targets: Moments
+
+    @classmethod
+    def create(
+        cls, policy: Policy, hidden: Sequence[int], rng: Generator, module: Code | None = None
+    ) -> Self:
+        """A critic of what `policy` observes and remembers. `module` replaces the hidden layers."""
+        observations, memory = policy.observations, policy.memory_size
+        if module is not None:
+            custom = CustomNetwork.create(module, "critic", observations, 1, memory)
+            return cls(replace(custom, layers=(Dense.create(1, 1, 0, rng),)), Moments.empty())
+        network = Network.create(
+            observations, hidden, 1, rng, activation=_rms_norm_relu, memory_inputs=memory
+        )
+        return cls(network, Moments.empty())
+
+    def __call__(self, features: Features) -> Float[Array, "*batch"]:
+        return self.targets.mean + self.targets.std * self.network(features)[..., 0]
+
+    def rescaled(self, targets: Moments, offset: Scalar) -> "Critic":
+        # The last layer absorbs the new units, so the function changes only by `offset`.
+        *body, last = self.network.layers
+        assert isinstance(last, Dense)
+        stretch = safe_divide(self.targets.std, targets.std)
+        shift = safe_divide(self.targets.mean + offset - targets.mean, targets.std)
+        last = Dense(stretch * last.weight, stretch * last.bias + shift)
+        return Critic(replace(self.network, layers=(*body, last)), targets)
+
+
+@dataclass(frozen=True)
+class CriticRegression:
+    """Fits a `Critic` to value targets, by epochs of Adam."""
+
+    epochs: int
+    minibatches: int
+    learning_rate: float = 2e-3
+    """One value serves every task, because inputs and targets are both standardized."""
+    replayed: int = 0
+    """Earlier batches that are fitted beside the newest, whose few states would make the critic
+    forget the rest. Their targets are stale, so with replay every epoch computes its own."""
+
+    def init(self, critic: Critic) -> optax.OptState:
+        """The optimizer's first state."""
+        return _ADAM.init(critic.network)
+
+    def fit(
+        self,
+        critic: Critic,
+        adam: optax.OptState,
+        features: Features,
+        valid: Flags,
+        targets_for: Callable[[Critic, PerStep], PerStep],
+        remaining: ScalarLike,
+        key: PRNGKeyArray,
+    ) -> tuple[Critic, optax.OptState]:
+        """`targets_for` takes a critic and its values. The rate is annealed by `remaining`."""
+        rate = self.learning_rate * jnp.maximum(remaining, _FINAL_RATE_SHARE)
+
+        def fit_targets(carry: _Carry, order: Array) -> tuple[_Carry, None]:
+            critic, adam = carry
+            value = critic(features)
+            target = targets_for(critic, value)
+            critic = _in_units_of(target, critic, value, valid)
+            data = trees.merge_leading_axes((features, critic.targets.standardize(target), valid))
+
+            def descend(carry: _Carry, rows: Array) -> tuple[_Carry, None]:
+                network, adam = carry
+                minibatch = trees.shard(trees.take(data, rows), 0)
+                direction, adam = _ADAM.update(jax.grad(_squared_error)(network, *minibatch), adam)
+                return (optax.tree.add_scale(network, -rate, direction), adam), None
+
+            network, adam = jax.lax.scan(descend, (critic.network, adam), order)[0]
+            return (Critic(network, critic.targets), adam), None
+
+        order = minibatch_rows(key, valid.size, self.epochs, self.minibatches)
+        order = order.reshape(self.epochs if self.replayed else 1, -1, order.shape[-1])
+        return jax.lax.scan(fit_targets, (critic, adam), order)[0]
+
+
+def _in_units_of(target: Array, critic: Critic, value: Array, valid: Array) -> Critic:
+    new, old = Moments.of(target, valid), critic.targets
+    weight = new.count * (1 / _NEW_TARGETS_SHARE - 1) * (old.count > 0)
+    # The mean error is removed at once: gradient steps would lag behind a drifting level.
+    offset = masked_mean(target - value, valid)
+    return critic.rescaled(Moments(weight, old.mean, old.variance).merge(new), offset)
+
+
+def _squared_error(network: Network, features: Features, target: Array, valid: Array) -> Scalar:
+    return masked_mean((network(features)[:, 0] - target) ** 2, valid)

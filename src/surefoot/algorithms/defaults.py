@@ -1,0 +1,62 @@
+"""Defaults that follow from the budget and the spaces. None depends on which env it is."""
+
+import math
+
+from surefoot.envs.sources import EnvSpec
+
+STEPS = 200_000
+HIDDEN = (64, 64)
+LSTM_SIZE = 64
+MAX_EPISODE_STEPS = 2000  # for whole episodes of an env that declares no time limit
+
+_MIN_ROLLOUT_STEPS = 16
+_MIN_EPISODES_PER_ENV = 20
+_MAX_BATCH_NUMBERS = 2**25
+_MINIBATCH_SIZE = 256
+
+
+def hidden(env: EnvSpec) -> tuple[int, ...]:
+    """One wide layer after a CNN, and a table for a finite MDP."""
+    return (256,) if env.observations.images else () if env.mdp else HIDDEN
+
+
+def gamma(steps: int, *, terminates: bool, time_limit: int | None = None) -> float:
+    """A far horizon is nearer the undiscounted return, but its values take more data to learn.
+    Past the time limit it would count rewards that no episode gets."""
+    nearest, farthest = (200, 300) if terminates else (100, min(time_limit or 1000, 1000))
+    return 1 - 1 / max(min(steps // 500 - 100, farthest), nearest)
+
+
+def max_kl(steps: int, *, only_discrete: bool) -> float:
+    """A long step can flip choices in states that the batch did not visit, which its slope cannot
+    show. Only a short run needs to take that risk."""
+    return min(max(20 / math.sqrt(steps), 0.02), 0.2) if only_discrete else 0.2
+
+
+def batch_size(steps: int) -> float:
+    """A budget is shared between more updates and better ones, so the batch grows as its root."""
+    return 2 * math.sqrt(steps)
+
+
+def num_envs(steps: int) -> int:
+    """More envs make a batch more varied, but each must live through enough episodes."""
+    return 8 if steps < STEPS else 16
+
+
+def num_envs_on_accelerator(steps: int, time_limit: int | None) -> int:
+    """There envs are nearly free and steps are not, so the same batch is wider and shorter."""
+    by_batch = batch_size(steps) / _MIN_ROLLOUT_STEPS
+    by_episodes = steps / (_MIN_EPISODES_PER_ENV * (time_limit or MAX_EPISODE_STEPS))
+    return 2 ** int(math.log2(min(max(min(by_batch, by_episodes), num_envs(steps)), 4096)))
+
+
+def rollout_steps(steps: int, num_envs: int, observation_size: int) -> int:
+    batch = int(min(max(batch_size(steps), 256), 8192, _MAX_BATCH_NUMBERS / observation_size))
+    wanted, each = max(batch // num_envs, _MIN_ROLLOUT_STEPS), math.ceil(steps / num_envs)
+    # A little less than wanted, so that whole rollouts leave little of the budget over.
+    return each // math.ceil(each / wanted)
+
+
+def minibatches(rows: int, batches: int) -> int:
+    """For an epoch over `rows` steps, which come from `batches` rollouts."""
+    return min(max(round(rows / _MINIBATCH_SIZE), 4 * batches), 32, rows)

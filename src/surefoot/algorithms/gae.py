@@ -1,0 +1,77 @@
+"""Generalized advantage estimation (GAE)."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Scalar
+
+from surefoot.algorithms.batch import Transitions
+from surefoot.algorithms.critics import Critic
+from surefoot.algorithms.parts import Estimate, max_objective
+from surefoot.algorithms.returns import PerStep, discounted_sum, td_errors
+from surefoot.math import trees
+from surefoot.math.statistics import explained_variance, masked_mean, safe_divide
+
+
+@dataclass(frozen=True)
+class GAE:
+    """A_t = Σ_k (γλ)^k δ_{t+k}, on rollouts that may begin and end inside episodes."""
+
+    gamma: float | Array
+    gae_lambda: float
+    continuing_gamma: float | None = None
+    """The discount until an episode has terminated. Without terminations any horizon is safe. With
+    them, a near one hides an ending and a far one lets it outweigh every other difference."""
+
+    def given(self, has_terminated: Scalar) -> Self:
+        if self.continuing_gamma is None:
+            return self
+        return replace(self, gamma=jnp.where(has_terminated, self.gamma, self.continuing_gamma))
+
+    def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
+        assert critic is not None
+        valid, value = steps.valid, critic(steps.features)
+        errors = self._td_errors(critic, value, steps)
+        # A constant error c in V adds c(1 − γ) to δ, or c at termination. Summed over unequal
+        # lengths that would be noise, so subtract the c at which the mean δ is zero.
+        effect = 1 - self.gamma * ~steps.terminated
+        errors -= effect * safe_divide(masked_mean(errors, valid), masked_mean(effect, valid))
+        advantage = self._advantages(errors, steps)
+        # Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J.
+        stopping = 1 - self.gamma * (1 - masked_mean(steps.ended, valid))
+        length = 1 / jnp.where(stopping > 0, stopping, 1 / valid.size)
+        return Estimate(
+            steps.weighted((advantage - masked_mean(advantage, valid)) * length / valid.sum()),
+            objective=length * masked_mean(steps.reward, valid),
+            max_objective=max_objective(steps, jnp.maximum(safe_divide(1, 1 - self.gamma), length)),
+            explained_variance=explained_variance(value, value + advantage, valid),
+            gamma=self.gamma,
+            start_decay=self.gamma,
+        )
+
+    def value_targets(self, critic: Critic, value: PerStep, steps: Transitions) -> PerStep:
+        return value + self._advantages(self._td_errors(critic, value, steps), steps)
+
+    def _td_errors(self, critic: Critic, value: Array, steps: Transitions) -> Array:
+        next_value = next_values(critic, value, steps)
+        return td_errors(steps.reward, value, next_value, steps.terminated, self.gamma)
+
+    def _advantages(self, errors: Array, steps: Transitions) -> Array:
+        errors = jnp.where(steps.valid, errors, 0)
+        return discounted_sum(errors, steps.ended, self.gamma * self.gae_lambda)
+
+
+def next_values(critic: Critic, value: PerStep, steps: Transitions) -> PerStep:
+    """V of each successor. Most are the next row's `value`, which need not be computed again."""
+    if jax.default_backend() != "cpu":  # there a loop of unknown length asks the host each turn
+        return critic(steps.next_features)
+    followed = ~steps.ended & jnp.roll(steps.valid, -1, axis=0).at[-1].set(False)
+    unknown = (steps.valid & ~followed & ~steps.terminated).any(1)
+    times = jnp.flatnonzero(unknown, size=len(unknown))
+
+    def fill(number: Array, values: Array) -> Array:
+        return values.at[times[number]].set(critic(trees.take(steps.next_features, times[number])))
+
+    return jax.lax.fori_loop(0, unknown.sum(), fill, jnp.roll(value, -1, axis=0))

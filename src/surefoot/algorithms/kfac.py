@@ -1,0 +1,172 @@
+"""K-FAC: the natural gradient, with the Fisher matrix as one Kronecker product a layer.
+
+A layer's block is taken as E[a aᵀ] ⊗ E[g gᵀ], with a its input and g the score in its output.
+Where a layer serves many tiles of an image, a is averaged over them and g gᵀ is summed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from surefoot import checks
+from surefoot.algorithms.batch import Batch
+from surefoot.algorithms.natural_gradient import ConjugateGradient
+from surefoot.algorithms.parts import Direction, StepContext
+from surefoot.algorithms.protocol import Task
+from surefoot.algorithms.single_step import SingleStepAlgorithm
+from surefoot.math.trees import pytree
+from surefoot.policies.layers import Dense, Embedding
+from surefoot.policies.policy import Actor
+
+_NEW_FACTORS_SHARE = 0.3
+_LOG_STD_FISHER = 2.0  # exact for a Gaussian
+# Past this width a factor keeps only its diagonal, since decomposing it takes cubic time.
+_MAX_FULL_FACTOR = 600
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class KFAC(SingleStepAlgorithm):
+    """GAE, then one K-FAC step to a measured KL budget.
+
+    The layers of your own actor are unknown, so there it takes the direction of `NPG`.
+    """
+
+    damping: float | None = None
+    """Added to the Fisher matrix's diagonal. Left out, 0.03, or 0.1 with your own actor."""
+
+    def direction(self, task: Task) -> Direction:
+        kind = ConjugateGradient if task.has_custom_actor else KroneckerFactors
+        return kind() if self.damping is None else kind(self.damping)
+
+
+class Factors(NamedTuple):
+    """Each is a matrix, or a vector that stands for a diagonal one."""
+
+    inputs: Float[Array, "*inputs"]
+    scores: Float[Array, "*outputs"]
+
+
+@dataclass(frozen=True)
+class KroneckerFactors(Direction):
+    """The direction (A ⊗ G + damping)⁻¹g in each layer, with moving averages as A and G."""
+
+    damping: float = 0.03
+    """Absolute. Scaled to each layer's own factors, it lets the hidden layers take huge steps."""
+
+    def __post_init__(self) -> None:
+        checks.POSITIVE("damping", self.damping)
+
+    def init(self, actor: Actor) -> list[Factors]:
+        return list(map(_empty_factors, jax.tree.leaves(actor.network, is_leaf=_is_layer)))
+
+    def propose(
+        self,
+        state: list[Factors],
+        actor: Actor,
+        gradient: Actor,
+        batch: Batch,
+        context: StepContext,
+    ) -> tuple[Actor, list[Factors]]:
+        share = jnp.maximum(1 / (context.progress.update + 1), _NEW_FACTORS_SHARE)
+        change = optax.tree.sub(self._factors(actor, batch, context.key), state)
+        factors = optax.tree.add_scale(state, share, change)
+        network = _with_layers(self._precondition, gradient, factors).network
+        log_std = optax.tree.scale(1 / (_LOG_STD_FISHER + self.damping), gradient.log_std)
+        return replace(actor, network=network, log_std=log_std), factors
+
+    def _factors(self, actor: Actor, batch: Batch, key: PRNGKeyArray) -> list[Factors]:
+        # Fresh actions keep the factors independent of the gradient's noise.
+        noise = actor.actions.draw_noise(key, batch.valid.shape)
+
+        def log_likelihood(sums: list[Factors]) -> Array:
+            distribution = _with_layers(_TappedLayer, actor, sums)(batch.features)
+            drawn = jax.lax.stop_gradient(distribution.sample(noise))
+            return distribution.log_prob(drawn).sum(where=batch.valid)
+
+        layers = jax.tree.leaves(actor.network, is_leaf=_is_layer)
+        sums = jax.grad(log_likelihood)(self.init(actor))
+        return [
+            Factors(inputs / _rows_in(layer, inputs), scores / batch.valid.sum())
+            for layer, (inputs, scores) in zip(layers, sums, strict=True)
+        ]
+
+    def _precondition(self, gradient: Dense | Embedding, factors: Factors) -> Dense | Embedding:
+        if isinstance(gradient, Embedding):
+            # Each row is in use for about 1/n of the steps, and its curvature is as much smaller.
+            return Embedding(_solve(factors, gradient.weight, self.damping / len(gradient.weight)))
+        solved = _solve(factors, jnp.vstack([gradient.weight, gradient.bias]), self.damping)
+        return Dense(solved[:-1], solved[-1])
+
+
+@pytree
+class _TappedLayer:
+    """A layer for which the gradient in `sums` is Σ a aᵀ and Σ g gᵀ, over all its uses."""
+
+    layer: Dense | Embedding
+    sums: Factors
+
+    def __call__(self, inputs: Array) -> Array:
+        return _tap(self.layer(inputs), inputs, self.sums)
+
+
+@jax.custom_vjp
+def _tap(outputs: Array, inputs: Array, sums: Factors) -> Array:
+    return outputs
+
+
+def _tap_backward(residuals: tuple[Array, Factors], scores: Array) -> tuple[Array, None, Factors]:
+    inputs, empty = residuals
+    if jnp.issubdtype(inputs.dtype, jnp.integer):
+        moment = empty.inputs.at[inputs].add(1)
+    else:
+        moment = _second_moment(jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1))
+    return scores, None, Factors(moment, _second_moment(scores))
+
+
+_tap.defvjp(lambda outputs, inputs, sums: (outputs, (inputs, sums)), _tap_backward)
+
+
+def _is_layer(node: object) -> bool:
+    return isinstance(node, Dense | Embedding)
+
+
+def _with_layers(change: Callable[..., object], actor: Actor, factors: list[Factors]) -> Actor:
+    layers, structure = jax.tree.flatten(actor.network, is_leaf=_is_layer)
+    return replace(actor, network=jax.tree.unflatten(structure, map(change, layers, factors)))
+
+
+def _empty_factors(layer: Dense | Embedding) -> Factors:
+    def zeros(size: int) -> Array:
+        return jnp.zeros(size if size > _MAX_FULL_FACTOR else (size, size))
+
+    inputs, outputs = layer.weight.shape
+    first = jnp.zeros(inputs) if isinstance(layer, Embedding) else zeros(inputs + 1)
+    return Factors(first, zeros(outputs))
+
+
+def _rows_in(layer: Dense | Embedding, summed_inputs: Array) -> Array:
+    """A dense layer's last input is the bias's constant 1."""
+    return summed_inputs.sum() if isinstance(layer, Embedding) else summed_inputs.ravel()[-1]
+
+
+def _second_moment(values: Array) -> Array:
+    rows = values.reshape(-1, values.shape[-1])
+    return (rows**2).sum(0) if rows.shape[1] > _MAX_FULL_FACTOR else rows.T @ rows
+
+
+def _solve(factors: Factors, matrix: Array, damping: float) -> Array:
+    """(inputs ⊗ scores + damping)⁻¹ applied to `matrix`, in the factors' eigenbases."""
+    (left_values, left), (right_values, right) = (
+        (factor, None) if factor.ndim == 1 else jnp.linalg.eigh(factor) for factor in factors
+    )
+    matrix = matrix if left is None else left.T @ matrix
+    matrix = matrix if right is None else matrix @ right
+    matrix /= jnp.maximum(jnp.outer(left_values, right_values), 0) + damping
+    matrix = matrix if left is None else left @ matrix
+    return matrix if right is None else matrix @ right.T

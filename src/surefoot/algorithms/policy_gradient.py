@@ -1,0 +1,278 @@
+"""The update that the built-in algorithms share: weight the actions, then move the actor.
+
+Once the batch is weighted, the actor's step, the critic's fit and the measurements do not need each
+other, so they run side by side. Nothing waits for the critic until the next batch is in.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray, Scalar, ScalarLike
+from numpy.random import Generator
+
+from surefoot import checks
+from surefoot.algorithms import defaults
+from surefoot.algorithms.batch import Batch, Transitions
+from surefoot.algorithms.critics import Critic, CriticRegression
+from surefoot.algorithms.gae import GAE
+from surefoot.algorithms.gradient_stats import GradientStats, GradientStatsState
+from surefoot.algorithms.parts import ActorOptimizer, Estimate, Estimator, StepContext
+from surefoot.algorithms.protocol import SEQUENTIAL, Diagnostics, Executor, Progress, Task, Traits
+from surefoot.errors import SettingError
+from surefoot.math import trees
+from surefoot.policies.custom_network import build_module
+from surefoot.policies.policy import Actor, Policy
+from surefoot.rollout.trajectory import Trajectory
+from surefoot.settings import ALGORITHM_SETTINGS
+from surefoot.user_code import Code
+
+_SMALL_ADVANTAGES = 0.1  # as a share of their peak
+_MIN_ADVANTAGE_SCALE = 1e-3
+_PEAK_DECAY = 5.0  # in logs over a whole run, so that early disasters do not stall the rest
+
+
+class Parts(NamedTuple):
+    estimator: Estimator
+    regression: CriticRegression | None
+    """None without a critic."""
+    optimizer: ActorOptimizer
+    stats: GradientStats
+
+
+class History(NamedTuple):
+    """What the estimate carries over from earlier batches."""
+
+    replay: Transitions | None
+    """The last few batches side by side, for the critic."""
+    has_terminated: Scalar
+    peak_advantage: Scalar
+    key: Array
+
+
+class PolicyGradientState(NamedTuple):
+    policy: Policy
+    critic: Critic | None
+    critic_optimizer: optax.OptState
+    actor_optimizer: Any
+    stats: GradientStatsState
+    last_step: Actor
+    history: History
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyGradient(ABC):
+    """The base of the built-in algorithms: an estimator, a critic and an actor's optimizer.
+
+    Its fields `gamma`, `gae_lambda`, `epochs`, `minibatches`, `entropy_coef`, `learning_rate`,
+    `target_kl`, `hidden` and `critic` are the settings of those names. None is chosen for the task.
+    """
+
+    gamma: float | None = None
+    gae_lambda: float | None = None
+    epochs: int | None = None
+    minibatches: int | None = None
+    entropy_coef: float = 0.0
+    learning_rate: float | None = None
+    target_kl: float | None = None
+    hidden: tuple[int, ...] | None = None
+    critic: Code | None = None
+    critic_learning_rate: float = 2e-3
+    """Adam's rate for the critic, which falls to a tenth of this over the run."""
+    parts: Parts | None = field(default=None, repr=False)
+
+    @abstractmethod
+    def configure(self, task: Task) -> Self:
+        """Choose the defaults, and build the parts."""
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(tuple(each.name for each in fields(self) if each.name in ALGORITHM_SETTINGS))
+
+    def init(self, policy: Policy, example: Trajectory, rng: Generator) -> PolicyGradientState:
+        if self.parts is None:
+            raise SettingError(f"Call {type(self).__name__}.configure(task) before its init.")
+        critic = None
+        if self.parts.regression:
+            critic = Critic.create(policy, self.hidden or defaults.HIDDEN, rng, self.critic)
+        seed = rng.integers(2**31, dtype="int32")
+        return _first_state(self.parts, policy, critic, example, seed)._replace(policy=policy)
+
+    def update(
+        self,
+        state: PolicyGradientState,
+        trajectory: Trajectory,
+        progress: Progress,
+        executor: Executor = SEQUENTIAL,
+    ) -> tuple[PolicyGradientState, Diagnostics]:
+        assert self.parts is not None
+        estimator, regression, optimizer, stats = self.parts
+        policy, critic, adam, optimizer_state, stats_state, last_step, history = state
+
+        estimate, context, history, steps, fit_key = executor.run(
+            _estimate, estimator, policy, critic, history, last_step, trajectory, progress
+        )
+        if critic and regression:
+            data = steps, history.has_terminated, context.progress.remaining, fit_key
+            fitting = executor.submit(_fit_critic, (estimator, regression), critic, adam, *data)
+        if executor.measure:
+            known = stats_state, policy.actor, estimate, context
+            measuring = executor.submit(GradientStats.measure, stats, *known)
+            if self.traits.always_measures:
+                constants = executor.run(GradientStats.constants, stats, measuring.result()[0])
+                context = context._replace(constants=constants)
+        actor, optimizer_state, last_step, diagnostics = executor.run(
+            _step_actor, optimizer, optimizer_state, policy.actor, estimate, context
+        )
+
+        if executor.measure:
+            stats_state, measured = measuring.result()
+            diagnostics |= measured
+        if critic and regression:
+            critic, adam = fitting.result()
+            history = history._replace(replay=steps if regression.replayed else None)
+        learned = critic, adam, optimizer_state, stats_state, last_step, history
+        return PolicyGradientState(replace(policy, actor=actor), *learned), diagnostics
+
+    def _gae(self, task: Task, gae_lambda: float) -> GAE:
+        """`gae_lambda` is the default."""
+        gae_lambda = gae_lambda if self.gae_lambda is None else self.gae_lambda
+        gamma = self._gamma(task)
+        continuing = defaults.gamma(task.steps, terminates=False, time_limit=task.env.time_limit)
+        is_fixed = self.gamma is not None or task.env.mdp or continuing == gamma
+        return GAE(gamma, gae_lambda, None if is_fixed else continuing)
+
+    def _gamma(self, task: Task) -> float:
+        if self.gamma is not None:
+            return self.gamma
+        return task.env.mdp.gamma if task.env.mdp else defaults.gamma(task.steps, terminates=True)
+
+    def _regression(self, task: Task, epochs: int, replayed: int = 0) -> CriticRegression:
+        """`epochs` is the default."""
+        if task.env.observations.images:  # a pass over images costs a hundred times as much
+            epochs, replayed = min(epochs, 4), 0
+        rows = (1 + replayed) * task.num_envs * task.rollout_steps
+        minibatches = self.minibatches or defaults.minibatches(rows, 1 + replayed)
+        if minibatches > rows:
+            raise SettingError(
+                f"minibatches={minibatches} is more than the {rows} steps in an epoch. "
+                "Lower it, or raise num_envs or rollout_steps."
+            )
+        rate = checks.POSITIVE("critic_learning_rate", self.critic_learning_rate)
+        return CriticRegression(self.epochs or epochs, minibatches, rate, replayed)
+
+    def _with_parts(
+        self,
+        task: Task,
+        estimator: Estimator,
+        regression: CriticRegression | None,
+        optimizer: ActorOptimizer,
+        **changes: Any,
+    ) -> Self:
+        """Its fields then hold the values in use, or None for one that has no effect."""
+        stats = GradientStats(self.traits.whole_episodes)
+        gae = estimator if isinstance(estimator, GAE) else None
+        critic = build_module(self.critic) if self.critic and regression else None
+        hidden = defaults.hidden(task.env) if self.hidden is None else self.hidden
+        return replace(
+            self,
+            parts=Parts(estimator, regression, optimizer, stats),
+            gamma=None if gae and gae.continuing_gamma else self._gamma(task),
+            gae_lambda=gae.gae_lambda if gae else None,
+            epochs=regression.epochs if regression else None,
+            minibatches=regression.minibatches if regression else None,
+            hidden=hidden if regression and not critic else None,
+            critic=critic,
+            **changes,
+        )
+
+
+@partial(jax.jit, static_argnums=0)
+def _first_state(
+    parts: Parts, policy: Policy, critic: Critic | None, example: Trajectory, seed: Scalar
+) -> PolicyGradientState:
+    actor, regression, replay = policy.actor, parts.regression, None
+    if regression and regression.replayed:
+        steps = Transitions.of(example, policy)
+        replay = jax.tree.map(lambda leaf: jnp.hstack([leaf] * (1 + regression.replayed)), steps)
+    return PolicyGradientState(
+        policy,
+        critic,
+        regression.init(critic) if critic and regression else None,
+        parts.optimizer.init(actor),
+        parts.stats.init(actor, example.valid.shape),
+        optax.tree.zeros_like(actor),
+        History(replay, jnp.bool(False), jnp.float32(0), jax.random.key_data(jax.random.key(seed))),
+    )
+
+
+def _estimate(
+    estimator: Estimator,
+    policy: Policy,
+    critic: Critic | None,
+    history: History,
+    last_step: Actor,
+    trajectory: Trajectory,
+    progress: Progress,
+) -> tuple[Estimate, StepContext, History, Transitions, PRNGKeyArray]:
+    """The last two results are for the critic: its data, with any replay, and its key."""
+    key, step_key, fit_key = jax.random.split(jax.random.wrap_key_data(history.key), 3)
+    steps = Transitions.of(trees.shard(trajectory, axis=1), policy)
+    has_terminated = history.has_terminated | steps.terminated.any()
+    estimate = estimator.given(has_terminated).estimate(critic, steps)
+    scale, peak = _advantage_scale(estimate.batch, history.peak_advantage, progress)
+    context = StepContext(jax.tree.map(jnp.asarray, progress), step_key, last_step, scale)
+    if history.replay is not None:
+        kept = trees.take(history.replay, (slice(None), slice(steps.valid.shape[1], None)))
+        steps = trees.shard(jax.tree.map(lambda *both: jnp.hstack(both), kept, steps), axis=1)
+    history = History(None, has_terminated, peak, jax.random.key_data(key))
+    return estimate, context, history, steps, fit_key
+
+
+def _advantage_scale(batch: Batch, peak: Scalar, progress: Progress) -> tuple[Scalar, Scalar]:
+    """min(1, size / (0.1 × peak)), and the new peak. Once a task is solved, advantages are only
+    the critic's noise, and full steps along them would walk the policy away."""
+    size = batch.weight_rms * batch.valid.sum()
+    peak = jnp.maximum(size, peak * jnp.exp(-_PEAK_DECAY / jnp.asarray(progress.planned_updates)))
+    scale = jnp.where(peak > 0, size / (_SMALL_ADVANTAGES * peak), 1)
+    return scale.clip(_MIN_ADVANTAGE_SCALE, 1), peak
+
+
+def _fit_critic(
+    parts: tuple[Estimator, CriticRegression],
+    critic: Critic,
+    adam: optax.OptState,
+    steps: Transitions,
+    has_terminated: Scalar,
+    remaining: ScalarLike,
+    key: PRNGKeyArray,
+) -> tuple[Critic, optax.OptState]:
+    estimator, regression = parts
+    targets_for = partial(estimator.given(has_terminated).value_targets, steps=steps)
+    return regression.fit(critic, adam, steps.features, steps.valid, targets_for, remaining, key)
+
+
+def _step_actor(
+    optimizer: ActorOptimizer, state: Any, actor: Actor, estimate: Estimate, context: StepContext
+) -> tuple[Actor, Any, Actor, Diagnostics]:
+    """A step that is not finite is skipped."""
+    batch = estimate.batch
+    moved, next_state, diagnostics = optimizer.step(state, actor, batch, context)
+    step = optax.tree.sub(moved, actor)
+    length = trees.squared_norm(step)
+    finite = jnp.isfinite(length)
+    unmoved = actor, state, optax.tree.zeros_like(actor)
+    diagnostics |= {
+        "gamma": jnp.asarray(estimate.gamma),
+        "objective": estimate.objective,
+        "explained_variance": estimate.explained_variance,
+        "kl": jnp.where(finite, diagnostics["kl"], 0),
+        "entropy": batch.mean(actor(batch.features).entropy()),
+        "skipped": ~finite | (length == 0),
+    }
+    moved, state, step = optax.tree.where(finite, (moved, next_state, step), unmoved)
+    return moved, state, step, diagnostics

@@ -1,0 +1,49 @@
+"""Sums of rewards over time.
+
+Time is the first axis. Row t holds the reward for action t, and its flags say whether that action
+ended the episode: `terminated` if nothing follows, `ended` for any reason.
+"""
+
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, ScalarLike
+
+PerStep: TypeAlias = Float[Array, "time ..."]
+Flags: TypeAlias = Bool[Array, "time ..."]
+
+
+def discounted_sum(terms: PerStep, ended: Flags, discount: ScalarLike) -> PerStep:
+    """S_t = x_t + discount × S_{t+1}, which never reaches into the next episode."""
+
+    def accumulate(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, last = row
+        total = term + discount * jnp.where(last, 0, later)
+        return total, total
+
+    return jax.lax.scan(accumulate, jnp.zeros_like(terms[0]), (terms, ended), reverse=True)[1]
+
+
+def td_errors(
+    reward: PerStep, value: PerStep, next_value: PerStep, terminated: Flags, gamma: ScalarLike
+) -> PerStep:
+    """δ_t = r_t + γ V(s_{t+1}) − V(s_t). A time limit keeps V(s_{t+1}); termination drops it."""
+    return reward + gamma * jnp.where(terminated, 0, next_value) - value
+
+
+def earlier_sum(terms: PerStep, ended: Flags, discount: ScalarLike) -> PerStep:
+    """C_t = discount × (x_{t−1} + C_{t−1}), which starts from zero in each episode."""
+
+    def accumulate(earlier: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        term, last = row
+        return jnp.where(last, 0, discount * (earlier + term)), earlier
+
+    return jax.lax.scan(accumulate, jnp.zeros_like(terms[0]), (terms, ended))[1]
+
+
+def leave_one_out_mean(values: PerStep, valid: Flags) -> PerStep:
+    """With an episode in each column, the mean over the others that reached the same step."""
+    values = jnp.where(valid, values, 0)
+    others = valid.sum(1, keepdims=True) - valid
+    return (values.sum(1, keepdims=True) - values) / jnp.maximum(others, 1)

@@ -1,0 +1,89 @@
+"""Training, resuming and loading a run."""
+
+from dataclasses import fields
+from inspect import Parameter, signature
+from typing import Any, Unpack, overload
+
+from surefoot.io.run_folder import RunFolder
+from surefoot.io.saved_policy import read_policy
+from surefoot.policies.policy import Policy
+from surefoot.settings import EnvLike, Settings, StrPath, TrainKeywords, validated
+from surefoot.training.job import Job, open_context
+from surefoot.training.multi_seed import run_seeds
+from surefoot.training.result import Run, Seeds
+from surefoot.training.run import Observer, SeedRun
+from surefoot.user_code import Code, temporary_import_path
+
+
+@overload
+def train(env: EnvLike, *, seeds: None = None, **settings: Unpack[TrainKeywords]) -> Run: ...
+@overload
+def train(env: EnvLike, *, seeds: int, **settings: Unpack[TrainKeywords]) -> Seeds: ...
+@temporary_import_path()
+def train(env: EnvLike, *, out: StrPath | None = None, **settings: Any) -> Run | Seeds:
+    """Train a policy, and evaluate it.
+
+    Args:
+        env: An id, `module:Id`, `file.py:factory`, `gymnax/ID`, `brax/ID`, `envpool/ID`, a factory,
+            a Gymnasium env or vector env, a pure-JAX env or a finite MDP.
+        out: A new folder to save the run in.
+        **settings: The fields of `Settings`, such as `steps`. Each that is left out is chosen.
+
+    Returns:
+        A `Run`, or `Seeds` if `seeds` is given.
+
+    Example:
+        >>> run = surefoot.train("CartPole-v1", steps=5000, out="runs/cartpole")
+    """
+    folder = None if out is None else RunFolder(out)
+    return execute(Job.new(env, validated(Settings, settings), folder))
+
+
+@temporary_import_path()
+def resume(run: StrPath, **given: Any) -> Any:
+    """Continue a saved run from its last checkpoint.
+
+    Args:
+        run: Its folder.
+        **given: A new total in `steps`, `updates` or `minutes`; `target_return`, `eval_episodes`,
+            `workers`, `devices` or `ray`; and your own code again, since a run's files choose none:
+            `env`, `env_kwargs`, `wrappers`, `eval_env`, `algo`, `actor`, `critic` or `callback`.
+
+    Returns:
+        What `train` would have.
+
+    Example:
+        >>> run = surefoot.resume("runs/cartpole", steps=10_000)
+    """
+    return execute(Job.saved(RunFolder(run), given))
+
+
+@temporary_import_path()
+def load(run: StrPath, *, best: bool = False, actor: Code | None = None) -> Policy:
+    """Read a saved run's policy.
+
+    Args:
+        run: Its folder.
+        best: Take the policy with the highest training return, instead of the last.
+        actor: Your own network again, if the run had one.
+
+    Returns:
+        The policy, with its normalizer.
+
+    Example:
+        >>> action = surefoot.load("runs/cartpole").act([0.0, 0.1, 0.0, -0.1])
+    """
+    return read_policy(RunFolder(run).read_checkpoint(), actor, best)
+
+
+def execute(job: Job, observer: Observer | None = None) -> Run | Seeds:
+    with open_context(job) as context:
+        if job.settings.seeds:
+            return run_seeds(context, observer)
+        return SeedRun(context, observer).run()
+
+
+# Notebooks and `help` read the signature at run time, where `Unpack` shows nothing.
+_KEYWORDS = [Parameter(f.name, Parameter.KEYWORD_ONLY, default=f.default) for f in fields(Settings)]
+_OWN = list(signature(train).parameters.values())[:-1]
+vars(train)["__signature__"] = signature(train).replace(parameters=_OWN + _KEYWORDS)

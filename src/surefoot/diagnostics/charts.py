@@ -1,0 +1,153 @@
+"""The charts, as Plotly's JSON."""
+
+import html
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from surefoot.diagnostics.run_log import RunLog
+from surefoot.diagnostics.run_view import RunView
+from surefoot.formatting import number
+from surefoot.math.intervals import iqm_with_interval
+
+_POINTS, _NOISY_POINTS = 200, 40
+# Okabe and Ito's, which stay apart for colour-blind readers.
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_GREY = "#8a8f98"
+
+Floats = NDArray[np.float64]
+
+
+class Chart(NamedTuple):
+    title: str
+    reading: str
+    traces: list[dict[str, Any]]
+    logarithmic: bool = False
+    x_title: str = "env steps"
+
+
+def downsample(log: RunLog, name: str, points: int = _POINTS) -> tuple[Floats, Floats]:
+    """Steps and values, as means over stretches of equally many rows."""
+    known = np.isfinite(values := log.column(name))
+    steps, values = log.column("step")[known], values[known]
+    starts = np.unique(np.arange(points if len(values) else 0) * len(values) // points)
+    counts = np.diff(starts, append=len(values))
+    return np.add.reduceat(steps, starts) / counts, np.add.reduceat(values, starts) / counts
+
+
+def charts_of(view: RunView) -> list[Chart]:
+    log, bound = view.log, view.bound
+    steps, norms = log.column("step"), log.column("grad_norm_sq")
+    running = np.nancumsum(norms) / np.maximum(np.isfinite(norms).cumsum(), 1)
+    shown = np.unique(np.linspace(0, len(steps) - 1, _POINTS, dtype=int))
+    limit = [_line("bound", steps[[0, -1]], np.full(2, bound["bound"] or 0), _GREY, "dash")]
+    standing = "Here the theorem's conditions held, so the bound is a certificate."
+    if not bound["certificate"]:
+        reason = next(iter(bound["caveats"]), "too little was measured")
+        standing = f"Here it is only a guide: {reason}."
+
+    def lines(points: int = _POINTS, **labels: str) -> list[dict[str, Any]]:
+        pairs = zip(labels.items(), _COLOURS, strict=False)
+        return [
+            _line(label, *downsample(log, name, points), colour)
+            for (name, label), colour in pairs
+            if name in log.rows[-1]
+        ]
+
+    is_episodic = log.between("episode_return").size > 0
+    charts = [
+        Chart(
+            "Return" if is_episodic else "Reward for a step",
+            "It should rise and level off. Training samples its actions, so the greedy evaluation "
+            "is usually higher.",
+            lines(episode_return="training return") if is_episodic else lines(reward="reward"),
+        ),
+        Chart(
+            "Signal against noise",
+            "Where noise is far above signal, a step is mostly chance. That is usual late on; "
+            "from the start, it calls for a larger batch. A gap means that no signal was seen.",
+            lines(_NOISY_POINTS, grad_norm_sq="signal, ‖∇J‖²", grad_variance="noise, σ²"),
+            logarithmic=True,
+        ),
+        Chart(
+            "Step size and KL",
+            "KL is how far each update moved the policy. From about 0.001 to 0.2 is sound, and it "
+            "is meant to fall towards the end.",
+            lines(kl="KL", step_size="step size"),
+            logarithmic=True,
+        ),
+        Chart(
+            "Smoothness",
+            "The objective's curvature along the steps taken. The higher, the shorter a plain "
+            "gradient step must be.",
+            lines(smoothness="smoothness"),
+            logarithmic=True,
+        ),
+        Chart(
+            "Stationarity beside its bound",
+            "The mean squared gradient so far should end under the bound; it is missing where "
+            f"noise hides it. {standing}",
+            [
+                _line("mean ‖∇J‖²", steps[shown], running[shown], _COLOURS[0]),
+                *limit * bool(bound["bound"]),
+            ],
+            logarithmic=True,
+        ),
+    ]
+    # An algorithm need not measure all of these.
+    needs = ("step", "grad_variance", "kl", "smoothness", "grad_norm_sq")
+    known = [chart for chart, name in zip(charts, needs, strict=True) if name in log.rows[-1]]
+    return [*known, _time_chart(view.times)]
+
+
+def comparison(groups: dict[str, list[RunView]]) -> Chart:
+    traces = []
+    for (name, views), colour in zip(groups.items(), cycle(_COLOURS)):
+        curves = [downsample(each.log, "episode_return") for each in views]
+        if not (curves := [curve for curve in curves if curve[0].size]):
+            continue
+        start, end = max(steps[0] for steps, _ in curves), min(steps[-1] for steps, _ in curves)
+        steps = np.linspace(min(start, end), end, _POINTS // 2)
+        middle, low, high = iqm_with_interval(np.array([np.interp(steps, *c) for c in curves]))
+        band = _line(name, np.r_[steps, steps[::-1]], np.r_[low, high[::-1]], colour)
+        band |= {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "line": {"width": 0}}
+        band |= {"showlegend": False, "hoverinfo": "skip"}
+        traces += [band, _line(name, steps, middle, colour)]
+    reading = (
+        "The interquartile mean over seeds of the training return, with its 95% bootstrap "
+        "interval. Where bands overlap, or seeds are fewer than five, a difference may be chance."
+    )
+    return Chart("Return", reading, traces)
+
+
+def _time_chart(times: dict[str, float]) -> Chart:
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "y": [html.escape(name) for name in reversed(times)],
+        "x": list(reversed(times.values())),
+        "text": [f"{number(seconds, 2)} s" for seconds in reversed(times.values())],
+        "marker": {"color": _COLOURS[0]},
+        "showlegend": False,
+        "hoverinfo": "skip",
+    }
+    reading = (
+        "Up to the last checkpoint. If collecting leads, a faster env or more cores will help; if "
+        "learning does, fewer epochs or a smaller network. Starting is mostly compiling."
+    )
+    return Chart("Where the time went", reading, [bars], x_title="seconds")
+
+
+def _line(
+    name: str, steps: Floats, values: Floats, colour: str, dash: str = "solid"
+) -> dict[str, Any]:
+    return {
+        "name": html.escape(name, quote=False),  # Plotly would render a few tags
+        "x": steps.round().tolist(),
+        "y": [float(f"{value:.4g}") for value in values],
+        "mode": "lines" if len(values) > _NOISY_POINTS or dash != "solid" else "lines+markers",
+        "marker": {"size": 4},
+        "line": {"color": colour, "dash": dash, "width": 2},
+    }

@@ -1,0 +1,1 @@
+"""Other packages' envs, and finite MDPs, behind the interfaces that collectors run."""

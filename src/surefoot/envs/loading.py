@@ -1,0 +1,155 @@
+"""Whatever a user passes as `env`, opened as an `EnvSource`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from inspect import signature
+from typing import Any
+
+import gymnasium as gym
+
+from surefoot.env_names import build, factory_named
+from surefoot.envs.actions import Actions
+from surefoot.envs.adapters import brax, envpool
+from surefoot.envs.adapters.finite import FiniteEnv
+from surefoot.envs.adapters.gymnax import GymnaxEnv, make_gymnax
+from surefoot.envs.observations import Observations
+from surefoot.envs.sources import (
+    EnvSource,
+    EnvSpec,
+    JaxEnv,
+    JaxEnvSource,
+    SingleEnvSource,
+    VectorEnvSource,
+)
+from surefoot.envs.spaces import action_space_from, observation_space_from
+from surefoot.envs.wrappers import wrapped
+from surefoot.errors import EnvError, SettingError, SpaceError
+from surefoot.tabular.mdp import MDP
+from surefoot.tabular.readers import SUFFIXES
+from surefoot.user_code import Code
+
+_MAX_SPACE_SIZE = 2**20
+_MAX_IMAGE_SIZE = 2**24
+_FAMILIES: dict[str, Callable[..., Any]] = {
+    "gymnax/": make_gymnax,
+    "brax/": brax.make_brax,
+    "envpool/": envpool.make_envpool,
+}
+
+
+@dataclass(frozen=True)
+class _Factory:
+    """Builds an env. A name goes to a worker as text, to be looked up there."""
+
+    env: Code
+    kwargs: Mapping[str, Any]
+    wrappers: Sequence[Code]
+
+    def __call__(self, **more: Any) -> Any:
+        return wrapped(build(self._factory, {**self.kwargs, **more}), self.wrappers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Factory, (self.env, self.kwargs, self.wrappers)
+
+    @cached_property
+    def _factory(self) -> Callable[..., Any]:
+        if not isinstance(self.env, str):
+            return self.env
+        for prefix, make in _FAMILIES.items():
+            if self.env.startswith(prefix):
+                return partial(make, self.env.removeprefix(prefix))
+        if self.env.lower().endswith(SUFFIXES):
+            return partial(MDP.from_file, self.env)
+        return factory_named(self.env)
+
+
+def open_env(
+    env: object, kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[Code] = ()
+) -> EnvSource:
+    """`env` is a name, a factory or an instance. The caller closes the source."""
+    if isinstance(env, str | type) or (callable(env) and not hasattr(env, "step")):
+        make = _Factory(env, kwargs or {}, wrappers)
+        return _source_of(make(), make)
+    if kwargs:
+        raise SettingError("env_kwargs needs an id or a factory, but this env is already built.")
+    return _source_of(wrapped(env, wrappers), make=None)
+
+
+def _source_of(env: Any, make: _Factory | None) -> EnvSource:
+    match env:
+        case gym.vector.VectorEnv():
+            return _vector_source(env, make)
+        case gym.Env():
+            return SingleEnvSource(_spec(env, _time_limit(env), may_mask=True), env, make)
+        case MDP():
+            finite = FiniteEnv(env)
+            return JaxEnvSource(replace(_spec(finite, finite.max_episode_steps), mdp=env), finite)
+        case (gymnax_env, params) if hasattr(gymnax_env, "step_env"):
+            return _source_of(GymnaxEnv(gymnax_env, params), make)
+        case _ if hasattr(env, "step_env"):
+            return _source_of((env, env.default_params), make)
+        case _ if brax.is_brax(env):
+            return _source_of(brax.BraxEnv(env), make)
+        case JaxEnv() if not _takes_only_an_action(env.step):
+            limit = getattr(env, "max_episode_steps", None)
+            return JaxEnvSource(_spec(env, limit, hasattr(env, "action_masks")), env)
+    hint = " Pass the function that builds one of its envs." if hasattr(env, "step_wait") else ""
+    raise EnvError(
+        "Expected a subclass of gymnasium.Env or gymnasium.vector.VectorEnv, or a pure-JAX env, "
+        f"but got {type(env).__name__}.{hint}"
+    )
+
+
+def _vector_source(env: Any, make: _Factory | None) -> VectorEnvSource:
+    if not envpool.is_pool(env.unwrapped):
+        spec = getattr(env, "spec", None)
+        limit = getattr(spec, "max_episode_steps", None)
+        if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
+            limit = _time_limit(env.unwrapped.envs[0])
+        return VectorEnvSource(_spec(env, limit, True, "single_"), env, is_borrowed=make is None)
+    spec = _spec(env, envpool.time_limit(env.unwrapped), True, "single_")
+    source = VectorEnvSource(spec, env, is_borrowed=make is None, seeds_on_reset=False)
+    if make is None or not isinstance(make.env, str) or not make.env.startswith("envpool/"):
+        return source
+    if ours := sorted(make.kwargs.keys() & {"num_envs", "seed"}):
+        raise SettingError(f"Give {ours[0]} as a setting of its own, and not in env_kwargs.")
+    return replace(source, remake=lambda num_envs, seed: make(num_envs=num_envs, seed=seed))
+
+
+def _takes_only_an_action(step: Any) -> bool:
+    """True of the old Gym's envs, which otherwise look like a `JaxEnv`."""
+    return len(signature(step).parameters) == 1
+
+
+def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -> EnvSpec:
+    def space(name: str) -> Any:
+        if (found := getattr(env, prefix + name, None)) is None:
+            raise EnvError(f"{type(env).__name__} does not set its {prefix}{name}.")
+        return found
+
+    observations = Observations(observation_space_from(space("observation_space")))
+    actions = Actions(action_space_from(space("action_space")))
+    for role, least, most in (
+        (observations, observations.size, observations.width),
+        (actions, actions.outputs, actions.noise_size),
+    ):
+        if not least or most > _MAX_SPACE_SIZE:
+            raise SpaceError(
+                f"{role.space} must have from 1 to {_MAX_SPACE_SIZE:,} elements or options."
+            )
+    if observations.size > _MAX_IMAGE_SIZE:
+        raise SpaceError(f"{observations.space} is over the limit of {_MAX_IMAGE_SIZE:,} numbers.")
+    may_mask = bool(actions.choices) and (may_mask or observations.holds_mask)
+    limit = None if time_limit is None or time_limit <= 0 else int(time_limit)
+    return EnvSpec(observations, actions, limit, may_mask)
+
+
+def _time_limit(env: gym.Env[Any, Any]) -> int | None:
+    """Read from the wrappers, since an env that was wrapped by hand has no spec."""
+    limits = []
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(limits, default=None)

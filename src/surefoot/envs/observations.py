@@ -1,0 +1,195 @@
+"""Observations: stored as one array for each leaf of their space, and read as `Features`."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from surefoot.envs.spaces import Box, Discrete, Group, Image, KeyPath, Leaf, Space, leaves_of
+from surefoot.errors import EnvError, SpaceError
+from surefoot.math.arrays import array_module, broadcast_rows, concatenate
+
+StoredObs: TypeAlias = tuple[Array, ...]
+
+MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
+
+
+class Features(NamedTuple):
+    """What networks read, with any leading axes."""
+
+    vector: Array
+    """Standardised numbers, then one-hot choices. A lone Discrete is its index from zero."""
+    images: tuple[Array, ...] = ()
+    """As stored."""
+    mask: Bool[Array, "*batch options"] | None = None
+    """True for each option that is legal."""
+    memory: Float[Array, "*batch memory"] | None = None
+    """The actor's, before it reads this observation."""
+    restart: Bool[Array, "*batch"] | None = None
+    """True where `memory` does not follow from the row before, as at an episode's start."""
+
+
+@dataclass(frozen=True)
+class Observations:
+    """An observation space, with the sizes and conversions that follow from it."""
+
+    space: Space
+
+    @cached_property
+    def leaves(self) -> dict[KeyPath, Leaf]:
+        return leaves_of(self.space)
+
+    @cached_property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(leaf for leaf in self.leaves.values() if isinstance(leaf, Image))
+
+    @cached_property
+    def is_index(self) -> bool:
+        return isinstance(self.space, Discrete) and not self.space.shape
+
+    @cached_property
+    def box_size(self) -> int:
+        """How many numbers the Boxes have, which the normalizer standardizes."""
+        return sum(math.prod(leaf.shape) for leaf in self.leaves.values() if isinstance(leaf, Box))
+
+    @cached_property
+    def width(self) -> int:
+        """Of the vector, with a lone Discrete as one-hot."""
+        choices = (leaf for leaf in self.leaves.values() if isinstance(leaf, Discrete))
+        return self.box_size + sum(sum(leaf.sizes) for leaf in choices)
+
+    @property
+    def size(self) -> int:
+        """Numbers in one observation's features."""
+        return (1 if self.is_index else self.width) + sum(math.prod(i.shape) for i in self.images)
+
+    @cached_property
+    def holds_mask(self) -> bool:
+        return isinstance(self.space, Group) and MASK_KEY in self.space.keys
+
+    def blank(self, rows: tuple[int, ...], xp: ModuleType) -> StoredObs:
+        """Members of the space, to be overwritten."""
+        return tuple(
+            xp.full(rows + leaf.shape, _bounds(leaf)[0], np.int32)
+            if isinstance(leaf, Discrete)
+            else xp.zeros(rows + leaf.shape, leaf.dtype)
+            for leaf in self.leaves.values()
+        )
+
+    def split(self, obs: Any) -> list[Any]:
+        """The value of each leaf, as the env gave it."""
+        values = []
+        for path in self.leaves:
+            value = obs
+            try:
+                for key in path:
+                    value = value[key]
+            except (LookupError, TypeError) as error:
+                raise SpaceError(
+                    f"Expected an observation in {self.space}, but got a {type(obs).__name__} "
+                    f"with nothing at {''.join(f'[{key!r}]' for key in path)}."
+                ) from error
+            values.append(value)
+        return values
+
+    def require_shapes(self, shapes: Iterable[tuple[int, ...]]) -> None:
+        for leaf, shape in zip(self.leaves.values(), shapes, strict=True):
+            if shape != leaf.shape:
+                raise EnvError(
+                    f"The env gave an observation of shape {shape}, "
+                    f"where its observation_space has shape {leaf.shape}."
+                )
+
+    def in_space(self, stored: StoredObs) -> list[Array]:
+        """For each leaf, which of its elements are finite or, for a choice, in range."""
+        return list(map(_in_space, self.leaves.values(), stored))
+
+    def checked(self, obs: Any) -> tuple[StoredObs, tuple[int, ...]]:
+        """A user's observation, or batch of them, as stored, and the shape of the batch."""
+        stored, batches = [], set()
+        for leaf, given in zip(self.leaves.values(), self.split(obs), strict=True):
+            stored.append(values := _checked(leaf, given))
+            batches.add(values.shape[: values.ndim - len(leaf.shape)])
+        if len(batches) > 1:
+            raise SpaceError(f"The observation's parts are batches of unequal shapes: {batches}.")
+        return tuple(stored), batches.pop()
+
+    def box_values(self, stored: StoredObs) -> Array:
+        return concatenate([_flat(leaf, values) for leaf, values in self._of_kind(Box, stored)])
+
+    def features(self, stored: StoredObs, normalized: Array | None) -> Features:
+        """`normalized` is what the normalizer made of the `box_values`, if there are any."""
+        if normalized is not None and isinstance(self.space, Box):
+            return Features(normalized)
+        if isinstance(self.space, Discrete) and self.is_index:
+            return Features(stored[0] - self.space.starts[0])
+        parts = [] if normalized is None else [normalized]
+        for leaf, values in self._of_kind(Discrete, stored):
+            repeated = _flat(leaf, values)[..., np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
+            one_hot = repeated == broadcast_rows(self._options[leaf], repeated)
+            parts.append(one_hot.astype("float32"))
+        images = self._of_kind(Image, stored)
+        parts = parts or [_flat(*images[0])[..., :0].astype("float32")]
+        return Features(concatenate(parts), tuple(values for _, values in images))
+
+    def _of_kind(self, kind: type, stored: StoredObs) -> list[tuple[Any, Array]]:
+        pairs = zip(self.leaves.values(), stored, strict=True)
+        return [(leaf, values) for leaf, values in pairs if isinstance(leaf, kind)]
+
+    @cached_property
+    def _options(self) -> dict[Discrete, np.ndarray]:
+        """For each leaf, every value of its first choice, then of its second, and so on."""
+        choices = (leaf for leaf in self.leaves.values() if isinstance(leaf, Discrete))
+        ranges = {
+            leaf: map(range, leaf.starts, np.add(leaf.starts, leaf.sizes)) for leaf in choices
+        }
+        return {leaf: np.concatenate([*each], dtype=np.int32) for leaf, each in ranges.items()}
+
+
+def _flat(leaf: Leaf, values: Array) -> Array:
+    if len(leaf.shape) == 1:
+        return values
+    return values.reshape(*values.shape[: values.ndim - len(leaf.shape)], math.prod(leaf.shape))
+
+
+def _bounds(leaf: Discrete) -> tuple[Any, Any]:
+    if not leaf.shape:
+        return leaf.starts[0], leaf.starts[0] + leaf.sizes[0]
+    starts = np.reshape(leaf.starts, leaf.shape)
+    return starts, starts + np.reshape(leaf.sizes, leaf.shape)
+
+
+def _in_space(leaf: Leaf, values: Array) -> Array:
+    if isinstance(leaf, Discrete):
+        low, high = _bounds(leaf)
+        if array_module(values) is not np:
+            low, high = (broadcast_rows(np.asarray(each), values) for each in (low, high))
+        return (low <= values) & (values < high)
+    return array_module(values).isfinite(values)
+
+
+def _checked(leaf: Leaf, given: Any) -> Any:
+    dtype = "int32" if isinstance(leaf, Discrete) else leaf.dtype
+    try:
+        values = np.asarray(given, dtype if dtype == "float32" else None)
+        stored: Any = values
+        if values.dtype != dtype:
+            with np.errstate(invalid="ignore"):
+                stored = values.astype(dtype)
+    except (TypeError, ValueError) as error:
+        raise SpaceError(
+            f"Expected an observation in {leaf}, but got a {type(given).__name__}."
+        ) from error
+    if leaf.shape not in (values.shape, values.shape[1:]):
+        raise SpaceError(
+            f"Expected an observation of shape {leaf.shape} or a batch of them, "
+            f"but got shape {values.shape}."
+        )
+    if not (_in_space(leaf, stored).all() and (stored is values or (stored == values).all())):
+        raise SpaceError(f"The observation {values} is not a finite member of {leaf}.")
+    return stored

@@ -1,0 +1,106 @@
+"""The three kinds of env that collectors run: single, vector and pure JAX."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+import gymnasium as gym
+from jax import Array
+from jax.typing import ArrayLike
+
+from surefoot.envs.actions import Actions
+from surefoot.envs.observations import Observations
+
+if TYPE_CHECKING:
+    from surefoot.tabular.mdp import MDP
+
+StepResult: TypeAlias = tuple[Any, Any, ArrayLike, ArrayLike, ArrayLike, Mapping[str, Any]]
+GymEnv: TypeAlias = gym.Env[Any, Any]
+GymVectorEnv: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
+EnvFactory: TypeAlias = Callable[[], GymEnv]
+
+
+@runtime_checkable
+class JaxEnv(Protocol):
+    """One instance of an env written as pure JAX functions. Surefoot batches and resets it.
+
+    The spaces are Gymnasium's. An optional `max_episode_steps` attribute sets a time limit, and
+    an optional `action_masks(state)` method says which actions are legal.
+    """
+
+    @property
+    def observation_space(self) -> gym.Space[Any]: ...
+
+    @property
+    def action_space(self) -> gym.Space[Any]: ...
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        """Return (obs, state)."""
+
+    def step(self, key: Array, state: Any, action: Any) -> StepResult:
+        """Return (obs, state, reward, terminated, truncated, info)."""
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """What is known of an env before it runs."""
+
+    observations: Observations
+    actions: Actions
+    time_limit: int | None
+    may_mask: bool
+    """Whether trajectories carry masks. A host env with choices may give one at any step."""
+    mdp: "MDP | None" = None
+    """The exact model, where the env is a finite MDP."""
+
+
+@dataclass(frozen=True)
+class SingleEnvSource:
+    """A Gymnasium env, and the way to build more."""
+
+    spec: EnvSpec
+    first: GymEnv
+    make: EnvFactory | None
+    """None for an instance that the user built, which is neither copied nor closed."""
+
+    @property
+    def num_envs(self) -> int | None:
+        """None if there can be any number."""
+        return None if self.make else 1
+
+    def close(self) -> None:
+        if self.make is not None:
+            self.first.close()
+
+
+@dataclass(frozen=True)
+class VectorEnvSource:
+    spec: EnvSpec
+    first: GymVectorEnv
+    is_borrowed: bool
+    """Whether the user built it, and so will close it."""
+    remake: Callable[[int, int], GymVectorEnv] | None = None
+    """Builds one for a number of envs and a seed."""
+    seeds_on_reset: bool = True
+
+    @property
+    def num_envs(self) -> int | None:
+        return None if self.remake else self.first.num_envs
+
+    def close(self) -> None:
+        if not self.is_borrowed:
+            self.first.close()
+
+
+@dataclass(frozen=True, eq=False)
+class JaxEnvSource:
+    spec: EnvSpec
+    env: JaxEnv
+
+    num_envs = None
+
+    def close(self) -> None:
+        """Pure functions hold nothing open."""
+
+
+EnvSource: TypeAlias = SingleEnvSource | VectorEnvSource | JaxEnvSource

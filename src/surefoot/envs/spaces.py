@@ -1,0 +1,171 @@
+"""Spaces as plain values that can be compared and hashed, converted from Gymnasium's."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from surefoot.errors import SpaceError
+
+# Envs often write "unbounded" as the largest float32.
+MAX_BOUND = 1e30
+_MIN_IMAGE_SIDE = 16  # a smaller grid is learned faster as a flat vector
+_MAX_CHANNELS = 64
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One choice, or an array of them: Gymnasium's Discrete, MultiDiscrete and MultiBinary."""
+
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    def __str__(self) -> str:
+        if self.shape:
+            starts = f", start={list(self.starts)}" if any(self.starts) else ""
+            return f"MultiDiscrete({list(self.sizes)}{starts})"
+        return f"Discrete({self.sizes[0]}{f', start={self.starts[0]}' if self.starts[0] else ''})"
+
+
+@dataclass(frozen=True)
+class Box:
+    """Bounds are flat, and kept for actions only: observations are scaled by what is seen."""
+
+    shape: tuple[int, ...]
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    dtype: str = "float32"
+
+    def __str__(self) -> str:
+        bounds = f"{min(self.low):g}, {max(self.high):g}, " if self.low else ""
+        return f"Box({bounds}{self.shape})"
+
+
+@dataclass(frozen=True)
+class Image:
+    shape: tuple[int, ...]
+    height_axis: int
+    """The width's axis is the next one. Every other axis counts as channels."""
+    max_value: float
+    dtype: str = "uint8"
+
+    def __str__(self) -> str:
+        return f"Image({self.shape}, {self.dtype}, up to {self.max_value:g})"
+
+    @property
+    def plane(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        height, width = self.shape[self.height_axis : self.height_axis + 2]
+        return height, width, math.prod(self.shape) // (height * width)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Gymnasium's Dict, with its keys sorted, or its Tuple, whose keys are positions."""
+
+    keys: tuple[str | int, ...]
+    parts: "tuple[Space, ...]"
+    is_dict: bool
+
+    def __str__(self) -> str:
+        if not self.is_dict:
+            return f"Tuple({', '.join(map(str, self.parts))})"
+        pairs = zip(self.keys, self.parts, strict=True)
+        return f"Dict({', '.join(f'{key!r}: {part}' for key, part in pairs)})"
+
+
+Leaf: TypeAlias = Discrete | Box | Image
+Space: TypeAlias = Leaf | Group
+KeyPath: TypeAlias = tuple[str | int, ...]
+
+
+def leaves_of(space: Space, path: KeyPath = ()) -> dict[KeyPath, Leaf]:
+    """Each leaf, under the keys that lead to its value."""
+    if not isinstance(space, Group):
+        return {path: space}
+    return {
+        deeper: leaf
+        for key, part in zip(space.keys, space.parts, strict=True)
+        for deeper, leaf in leaves_of(part, (*path, key)).items()
+    }
+
+
+def nested(space: Space, values: Iterator[Any]) -> Any:
+    """A value of `space`, from an iterator over the values of its leaves."""
+    if not isinstance(space, Group):
+        return next(values)
+    parts = tuple(nested(part, values) for part in space.parts)
+    return dict(zip(space.keys, parts, strict=True)) if space.is_dict else parts
+
+
+def observation_space_from(space: object) -> Space:
+    return _converted(space, "observation space", _observation_leaf)
+
+
+def action_space_from(space: object) -> Space:
+    return _converted(space, "action space", _action_leaf)
+
+
+def _converted(space: object, name: str, leaf: Callable[[Any, str], Leaf]) -> Space:
+    match space:
+        case spaces.Dict() | spaces.Tuple():
+            is_dict = isinstance(space, spaces.Dict)
+            keys: Any = sorted(space.spaces, key=str) if is_dict else range(len(space))
+            parts = (_converted(space[key], f"{name}[{key!r}]", leaf) for key in keys)
+            return Group(tuple(keys), tuple(parts), is_dict)
+        case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
+            return leaf(space, name)
+    raise SpaceError(
+        f"The {name} is {type(space).__name__}, but only Box, Discrete, MultiDiscrete and "
+        "MultiBinary, and any Dict or Tuple of them, are supported. Drop it or convert it with a "
+        "wrapper, such as Gymnasium's FilterObservation, TransformObservation or TransformAction."
+    )
+
+
+def _observation_leaf(space: Any, name: str) -> Leaf:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return _choices(space, "int64")
+    return (isinstance(space, spaces.Box) and _image(space)) or Box(space.shape)
+
+
+def _action_leaf(space: Any, name: str) -> Leaf:
+    if not isinstance(space, spaces.Box):
+        return _choices(space, str(space.dtype))
+    if not np.issubdtype(space.low.dtype, np.floating):
+        raise SpaceError(
+            f"The {name} is a Box of {space.dtype}, but Box actions must be floats. "
+            "Use Discrete or MultiDiscrete for whole numbers."
+        )
+    low, high = map(_flat, np.array([space.low, space.high], float).clip(-MAX_BOUND, MAX_BOUND))
+    return Box(space.shape, low, high, str(space.dtype))
+
+
+def _choices(space: Any, dtype: str) -> Discrete:
+    if isinstance(space, spaces.MultiBinary):
+        count = math.prod(space.shape)
+        return Discrete((2,) * count, (0,) * count, space.shape, dtype)
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return Discrete(_flat(sizes), _flat(space.start), space.shape, dtype)
+
+
+def _image(space: spaces.Box) -> Image | None:
+    """Bytes, or floats from 0 to 1 or 255, that have two long axes side by side."""
+    shape, as_bytes = space.shape, space.dtype in (np.uint8, bool)
+    if not 2 + (not as_bytes) <= len(shape) <= 4 or not math.prod(shape):
+        return None
+    max_value = float(space.high.max())
+    if not (as_bytes or (space.low.min() == 0 and max_value in (1, 255))):
+        return None
+    axis = max(range(len(shape) - 1), key=lambda at: min(shape[at : at + 2]))
+    image = Image(shape, axis, max_value or 1.0, "uint8" if as_bytes else "float32")
+    *sides, channels = image.plane
+    return image if min(sides) >= _MIN_IMAGE_SIDE and channels <= _MAX_CHANNELS else None
+
+
+def _flat(values: Any) -> tuple[Any, ...]:
+    return tuple(np.ravel(values).tolist())

@@ -1,0 +1,134 @@
+"""What `config.json` records of a run, and how far it is trusted: it never chooses any code."""
+
+import json
+import platform
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib.metadata import version
+from typing import Any
+
+import jax
+
+from surefoot.algorithms.protocol import Algorithm, traits_of
+from surefoot.envs.sources import EnvSpec
+from surefoot.envs.wrappers import is_safe_to_repeat
+from surefoot.errors import SettingError
+from surefoot.settings import EnvLike, Settings
+from surefoot.user_code import is_code_name
+
+_PACKAGES = ("surefoot", "jax", "equinox", "optax", "gymnasium", "numpy")
+_OBJECT = "python_object"
+_EXAMPLES = {"env_kwargs": "NAME=VALUE", "env": "file.py:factory", "eval_env": "file.py:factory"}
+_EXAMPLES |= dict.fromkeys(("wrappers", "algo", "actor", "critic"), "file.py:name")
+
+
+def config_of(
+    env: EnvLike, settings: Settings, algorithm: Algorithm[Any], spec: EnvSpec
+) -> dict[str, Any]:
+    values = {each.name: getattr(settings, each.name) for each in fields(settings)}
+    for name in ("algo", "eval_env", "actor", "critic", "callback"):
+        values[name] = _as_json(values[name])
+    values["wrappers"] = list(map(_as_json, settings.wrappers))
+    if settings.env_kwargs:
+        values["env_kwargs"] = {name: _as_json(each) for name, each in settings.env_kwargs.items()}
+    return {
+        "env": _as_json(env),
+        "settings": values,
+        "algorithm": _describe(algorithm),
+        "continuous_actions": spec.actions.continuous,
+        "time_limit": spec.time_limit,
+        "versions": {"python": platform.python_version()}
+        | {name: version(name) for name in _PACKAGES},
+    }
+
+
+def repeat_settings(config: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The run's `env` and settings, under those that are `given`.
+
+    A callback is dropped. So is a cluster, since the files must not choose where code is sent.
+    """
+    recorded = config["settings"] | {"env": config.get("env"), "callback": None, "ray": None}
+    if config["settings"].get("ray") and not given.get("ray"):
+        recorded["workers"] = None
+    if isinstance(devices := recorded.get("devices"), int) and devices > jax.device_count():
+        recorded["devices"] = None
+    trusted = {name: _given_or_safe(name, recorded.get(name), given) for name in _EXAMPLES}
+    return recorded | trusted | {name: value for name, value in given.items() if value is not None}
+
+
+def require_same_algorithm(saved: dict[str, Any], config: dict[str, Any]) -> None:
+    before, now = saved["algorithm"], json.loads(json.dumps(config["algorithm"]))
+    pairs = {name: (value, now["fields"].get(name)) for name, value in before["fields"].items()}
+    for name, (old, new) in ({"name": (before["name"], now["name"])} | pairs).items():
+        if old != new:
+            raise SettingError(
+                f"A resumed run keeps its algo, whose {name} was {old!r} and is now {new!r}. "
+                "To change it, train a new run with start_from."
+            )
+
+
+def evaluation_env(config: dict[str, Any], given: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The env to evaluate on, with its keywords and wrappers."""
+    settings, trained_on = config["settings"], config.get("env")
+    name = _given_or_safe("env", settings.get("eval_env") or trained_on, given)
+    # A file may have been moved or named by another path; its function is still the same one.
+    same = isinstance(trained_on, str) and _last_part(name) == _last_part(trained_on)
+    kwargs = None
+    if same and (given.get("env") or not settings.get("eval_env")):
+        kwargs = _given_or_safe("env_kwargs", settings.get("env_kwargs"), given)
+    wrappers = _given_or_safe("wrappers", settings.get("wrappers"), given)
+    return name, given.get("env_kwargs") or kwargs, wrappers or ()
+
+
+def _given_or_safe(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
+    if given.get(name) is not None:
+        return given[name]
+    if recorded is None and name != "env":
+        return None
+    if name in ("env", "eval_env", "algo"):
+        safe = isinstance(recorded, str) and not is_code_name(recorded)
+    elif name == "wrappers":
+        safe = all(map(is_safe_to_repeat, recorded))
+    elif name == "env_kwargs":
+        safe = not any(isinstance(each, dict) and _OBJECT in each for each in recorded.values())
+    else:
+        safe = False
+    if not safe:
+        raise SettingError(
+            f"This run's {name} is your own code or a Python object, recorded as {recorded!r}. "
+            "A run's files never choose what is imported, so give it again: "
+            f"--{name.replace('_', '-')} {_EXAMPLES[name]}, or {name}= in Python."
+        )
+    return recorded
+
+
+def _describe(algorithm: Algorithm[Any]) -> dict[str, object]:
+    traits = traits_of(algorithm)
+    own = [f.name for f in getattr(algorithm, "__dataclass_fields__", {}).values() if f.repr]
+    return {
+        "name": type(algorithm).__name__,
+        "fields": {n: _as_json(getattr(algorithm, n)) for n in own if n not in traits.settings},
+        "settings": traits.settings,
+        "whole_episodes": traits.whole_episodes,
+        "plain_gradient": traits.plain_gradient,
+    }
+
+
+def _last_part(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2] if is_code_name(name) else name
+
+
+def _as_json(value: object) -> object:
+    """The value if JSON keeps its meaning, or else only the name of its kind."""
+    try:
+        if json.loads(json.dumps(value, allow_nan=False)) == _with_lists(value):
+            return value
+    except (TypeError, ValueError):
+        pass
+    return {_OBJECT: getattr(value, "__qualname__", type(value).__qualname__)}
+
+
+def _with_lists(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,81 @@
+"""A greedy policy as an ONNX model, with its normalizer and its action bounds inside."""
+
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from surefoot.envs.observations import MASK_KEY
+from surefoot.envs.spaces import KeyPath, leaves_of, nested
+from surefoot.errors import SettingError
+from surefoot.policies.policy import Policy, PolicyInput
+
+_BATCH = "batch"
+
+
+def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
+    """Write a policy as an ONNX model. It needs the `onnx` extra.
+
+    Args:
+        policy: From a run or from `load`.
+        file: Where to write the model.
+
+    Returns:
+        The names of its `inputs` and `outputs`.
+
+    Example:
+        >>> names = surefoot.export(run.policy, "policy.onnx")
+    """
+    if not isinstance(policy, Policy):
+        raise SettingError(
+            f"export needs run.policy or surefoot.load(...), but got {type(policy).__name__}."
+        )
+    try:
+        from jax2onnx import to_onnx
+    except ModuleNotFoundError as error:
+        raise SettingError("Exporting needs a package: pip install jax2onnx") from error
+
+    inputs = _inputs(policy)
+    outputs = [_name("action", keys) for keys in leaves_of(policy.actions.space)]
+    outputs += ["next_state"] if policy.lstm_size else []
+    model = to_onnx(
+        lambda *arrays: _greedy(policy, dict(zip(inputs, arrays, strict=True))),
+        [jax.ShapeDtypeStruct((_BATCH, *each.shape), each.dtype) for each in inputs.values()],
+        model_name="surefoot_policy",
+        input_names=list(inputs),
+        output_names=outputs,
+    )
+    try:
+        Path(file).write_bytes(model.SerializeToString())
+    except OSError as error:
+        raise SettingError(f"Cannot write {file}: {error.strerror}.") from error
+    return {"inputs": list(inputs), "outputs": outputs}
+
+
+def _inputs(policy: Policy) -> dict[str, Array]:
+    """An example of each, for one observation."""
+    observations = policy.observations
+    names = (_name("obs", keys) for keys in observations.leaves)
+    inputs = dict(zip(names, observations.blank((), np), strict=True))
+    if policy.saw_masks and not observations.holds_mask:
+        inputs["mask"] = jnp.ones(policy.actions.options, bool)
+    if policy.lstm_size:
+        inputs["state"] = jnp.zeros(policy.memory_size, np.float32)
+    return inputs
+
+
+def _greedy(policy: Policy, inputs: dict[str, Array]) -> tuple[Array, ...]:
+    observations, actions = policy.observations, policy.actions
+    obs, mask = tuple(inputs.values())[: len(observations.leaves)], inputs.get("mask")
+    batch = obs[0].shape[:1]
+    if observations.holds_mask and actions.choices:
+        mask = actions.flat_mask(nested(observations.space, iter(obs))[MASK_KEY], batch, jnp)
+    noise = jnp.zeros((*batch, actions.noise_size), jnp.float32)
+    _, action, memory = policy.apply(PolicyInput(obs, mask, inputs.get("state"), noise))
+    return action if memory is None else (*action, memory)
+
+
+def _name(stem: str, keys: KeyPath) -> str:
+    return ".".join([stem, *map(str, keys)])

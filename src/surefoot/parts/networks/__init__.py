@@ -1,1 +1,0 @@
-"""Networks: the built-in ones, whose layers are known, and the user's own."""

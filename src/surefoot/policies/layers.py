@@ -1,0 +1,177 @@
+"""Layers. All weights are in a `Dense` or a `Embedding`, whose Fisher matrix can be factored."""
+
+import math
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from surefoot.envs.spaces import Image
+from surefoot.math.arrays import array_module, broadcast_rows, concatenate
+from surefoot.math.trees import pytree, static
+
+_FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
+_MIN_SIDE_FOR_STRIDE_4 = 36
+_MAX_POSITIONS = 100
+_NUMBERS_IN_CACHE = 2**18
+
+
+@pytree
+class Dense:
+    weight: Float[Array, "inputs outputs"]
+    bias: Float[Array, " outputs"]
+
+    @classmethod
+    def create(cls, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Self:
+        bias = jax.device_put(np.zeros(outputs, np.float32))
+        return cls(_orthogonal((inputs, outputs), gain, rng), bias)
+
+    def __call__(self, inputs: Array) -> Array:
+        product = inputs @ self.weight
+        return product + broadcast_rows(self.bias, product)
+
+
+@pytree
+class Embedding:
+    """A dense layer on a one-hot input, given the index. Alone, it is a table."""
+
+    weight: Float[Array, "inputs outputs"]
+
+    @classmethod
+    def create(cls, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Self:
+        # A one-hot input is √n shorter than a standardised one.
+        return cls(_orthogonal((inputs, outputs), gain * np.sqrt(inputs), rng))
+
+    def __call__(self, index: Array) -> Array:
+        return self.weight[index]
+
+
+@pytree
+class Convolution:
+    """A kernel of twice its stride, then ReLU, on [..., height, width, channels].
+
+    The image is cut into tiles of one stride, and one product gives each tile's share of the four
+    windows that cover it. Inside a loop on a CPU, XLA's own convolution is many times slower.
+    """
+
+    tiles: Dense
+    stride: int = static()
+
+    @classmethod
+    def create(cls, channels: int, outputs: int, stride: int, rng: np.random.Generator) -> Self:
+        tile = stride**2 * channels
+        window = np.asarray(_orthogonal((4 * tile, outputs), np.sqrt(2), rng))
+        weight, bias = np.hstack(np.split(window, 4)), np.zeros(4 * outputs, np.float32)
+        return cls(Dense(*jax.device_put((weight, bias))), stride)
+
+    def __call__(self, image: Array) -> Array:
+        *batch, height, width, channels = image.shape
+        side, down, across = self.stride, height // self.stride, width // self.stride
+        cut = image[..., : down * side, : across * side, :]
+        cut = cut.reshape(*batch, down, side, across, side * channels).swapaxes(-3, -2)
+        shares = self.tiles(cut.reshape(*batch, down * across, side * side * channels))
+        shares = shares.reshape(*batch, down, across, -1)
+        a, b, c, d = array_module(shares).split(shares, 4, axis=-1)
+        summed = a[..., :-1, :-1, :] + b[..., :-1, 1:, :] + c[..., 1:, :-1, :] + d[..., 1:, 1:, :]
+        return relu(summed)
+
+
+@pytree
+class LSTM:
+    """Its memory is the cell state, then the output."""
+
+    gates: Dense
+
+    @classmethod
+    def create(cls, inputs: int, size: int, rng: np.random.Generator) -> Self:
+        return cls(Dense.create(inputs + size, 4 * size, 1.0, rng))
+
+    @property
+    def size(self) -> int:
+        return self.gates.bias.shape[-1] // 4
+
+    def step(self, inputs: Array, memory: Array) -> tuple[Array, Array]:
+        """The next memory, and the output."""
+        xp, size = array_module(inputs), memory.shape[-1] // 2
+        gates = self.gates(concatenate([inputs, memory[..., size:]]))
+        input_gate, forget_gate, output_gate, candidate = (
+            gates[..., at * size : (at + 1) * size] for at in range(4)
+        )
+        kept = _sigmoid(forget_gate + 1) * memory[..., :size]
+        cell = kept + _sigmoid(input_gate) * xp.tanh(candidate)
+        output = _sigmoid(output_gate) * xp.tanh(cell)
+        return concatenate([cell, output]), output
+
+    def unroll(self, inputs: Array, stored: Array, restart: Bool[Array, "time ..."]) -> Array:
+        """Outputs along the first axis. Each `restart` row, and the first, starts from `stored`."""
+
+        def advance(memory: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            inputs, stored, restart = row
+            return self.step(inputs, jnp.where(restart[..., None], stored, memory))
+
+        return jax.lax.scan(advance, stored[0], (inputs, stored, restart))[1]
+
+
+def relu(inputs: Array) -> Array:
+    xp = array_module(inputs)
+    return xp.maximum(inputs, 0) if xp is np else jax.nn.relu(inputs)
+
+
+def _sigmoid(inputs: Array) -> Array:
+    return 0.5 + 0.5 * array_module(inputs).tanh(0.5 * inputs)
+
+
+def _orthogonal(shape: tuple[int, int], gain: float, rng: np.random.Generator) -> Array:
+    if not gain:
+        return jax.device_put(np.zeros(shape, np.float32))
+    tall = np.linalg.qr(rng.normal(size=(max(shape), min(shape)))).Q
+    return jax.device_put((gain * (tall if tall.shape == shape else tall.T)).astype(np.float32))
+
+
+@pytree
+class CNNEncoder:
+    """On 84 × 84 pixels, the two convolutions of Mnih et al. (2016). Larger images get more."""
+
+    convolutions: tuple[Convolution, ...]
+    image: Image = static()
+    outputs: int = static()
+
+    @classmethod
+    def create(cls, image: Image, rng: np.random.Generator) -> Self:
+        *sides, channels = image.plane
+        stride = 4 if min(sides) >= _MIN_SIDE_FOR_STRIDE_4 else 2
+        layers: list[Convolution] = []
+        while len(layers) < 2 or (math.prod(sides) > _MAX_POSITIONS and min(sides) >= 2 * stride):
+            outputs = _LATER_CHANNELS if layers else _FIRST_CHANNELS
+            layers.append(Convolution.create(channels, outputs, stride, rng))
+            sides, channels, stride = [side // stride - 1 for side in sides], outputs, 2
+        return cls(tuple(layers), image, math.prod(sides) * channels)
+
+    def __call__(self, stored: Array) -> Array:
+        batch = stored.shape[: stored.ndim - len(self.image.shape)]
+        count, each = math.prod(batch), max(_NUMBERS_IN_CACHE // math.prod(self.image.shape), 1)
+        is_large = array_module(stored) is jnp and isinstance(count, int) and count > 2 * each
+        if not (is_large and jax.default_backend() == "cpu"):
+            return self._convolve(stored)
+        # A CPU waits on memory, not on arithmetic. So images go a few at a time, and what a
+        # gradient needs of them is computed again instead of kept.
+        images = stored.reshape(count, -1)
+        images = jnp.pad(images, ((0, -count % each), (0, 0))).reshape(-1, each, *self.image.shape)
+        encoded = jax.lax.map(jax.checkpoint(self._convolve, prevent_cse=False), images)
+        return encoded.reshape(-1, self.outputs)[:count].reshape(*batch, self.outputs)
+
+    def _convolve(self, stored: Array) -> Array:
+        encoded = channels_last(self.image, stored)
+        for convolution in self.convolutions:
+            encoded = convolution(encoded)
+        return encoded.reshape(*encoded.shape[:-3], self.outputs)
+
+
+def channels_last(image: Image, stored: Array) -> Array:
+    """[..., height, width, channels], from 0 to 1."""
+    batch, (height, width, _) = stored.shape[: stored.ndim - len(image.shape)], image.plane
+    before = math.prod(image.shape[: image.height_axis])
+    pixels = stored.reshape(*batch, before, height * width, -1).swapaxes(-3, -2)
+    return pixels.reshape(*batch, *image.plane).astype("float32") * (1 / image.max_value)

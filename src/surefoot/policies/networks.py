@@ -1,0 +1,101 @@
+"""The built-in network: a CNN for each image, an LSTM if asked for, then dense layers."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+
+from surefoot.envs.observations import Features, Observations
+from surefoot.math.arrays import array_module, broadcast_rows, concatenate
+from surefoot.math.trees import pytree, static
+from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding
+
+
+def tanh(inputs: Array) -> Array:
+    return array_module(inputs).tanh(inputs)
+
+
+@pytree
+class Network:
+    layers: tuple[Dense | Embedding, ...]
+    encoders: tuple[CNNEncoder, ...]
+    lstm: LSTM | None
+    observations: Observations = static()
+    activation: Callable[[Array], Array] = static()
+    takes_index: bool = static()
+    """Whether the first layer is an `Embedding`."""
+
+    @classmethod
+    def create(
+        cls,
+        observations: Observations,
+        hidden: Sequence[int],
+        outputs: int,
+        rng: np.random.Generator,
+        lstm_size: int = 0,
+        memory_inputs: int = 0,
+        activation: Callable[[Array], Array] = tanh,
+    ) -> Self:
+        """Orthogonal hidden layers and a last layer of zeros, so the first output is zero.
+
+        `memory_inputs` is the size of another network's memory, which this one reads as inputs.
+        """
+        encoders = tuple(CNNEncoder.create(image, rng) for image in observations.images)
+        inputs = observations.width + sum(each.outputs for each in encoders) + memory_inputs
+        lstm = LSTM.create(inputs, lstm_size, rng) if lstm_size else None
+        takes_index = observations.is_index and not (lstm_size or memory_inputs)
+        layers = []
+        for depth, shape in enumerate(pairwise([inputs + lstm_size, *hidden, outputs])):
+            gain = 0.0 if depth == len(hidden) else 1.0 if activation is tanh else np.sqrt(2)
+            kind = Embedding if takes_index and not depth else Dense
+            layers.append(kind.create(*shape, gain, rng))
+        return cls(tuple(layers), encoders, lstm, observations, activation, takes_index)
+
+    def __call__(self, features: Features) -> Float[Array, "*batch outputs"]:
+        """With an LSTM, the first axis is time."""
+        if self.lstm is None:
+            return self._mlp(self._encode(features))
+        assert features.memory is not None and features.restart is not None
+        encoded = self._encode(features._replace(memory=None))
+        recalled = self.lstm.unroll(encoded, features.memory, features.restart)
+        return self._mlp(concatenate([encoded, recalled]))
+
+    def step(self, features: Features) -> tuple[Float[Array, "*batch outputs"], Array | None]:
+        """The outputs at one time step, and the next memory."""
+        if self.lstm is None:
+            return self._mlp(self._encode(features)), None
+        assert features.memory is not None
+        encoded = self._encode(features._replace(memory=None))
+        memory, recalled = self.lstm.step(encoded, features.memory)
+        return self._mlp(concatenate([encoded, recalled])), memory
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        return tuple(layer.weight.shape[1] for layer in self.layers[:-1])
+
+    def _encode(self, features: Features) -> Array:
+        if self.takes_index:
+            return features.vector
+        vector = dense_vector(self.observations, features)
+        if not self.encoders:
+            return vector
+        encoded = [cnn(image) for cnn, image in zip(self.encoders, features.images, strict=True)]
+        return concatenate([vector, *encoded] if vector.shape[-1] else encoded)
+
+    def _mlp(self, values: Array) -> Array:
+        values = self.layers[0](values)
+        for layer in self.layers[1:]:
+            values = layer(self.activation(values))
+        return values
+
+
+def dense_vector(observations: Observations, features: Features) -> Array:
+    """The feature vector, with a lone index as one-hot and any memory at its end."""
+    vector = features.vector
+    if observations.is_index:
+        vector = vector[..., None]
+        vector = (vector == broadcast_rows(np.arange(observations.width), vector)).astype("float32")
+    return vector if features.memory is None else concatenate([vector, tanh(features.memory)])

@@ -1,0 +1,244 @@
+"""From a raw observation to an action, normalizer included."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from numpy.typing import ArrayLike
+
+from surefoot.envs.actions import Actions
+from surefoot.envs.observations import MASK_KEY, Features, Observations, StoredObs
+from surefoot.errors import SettingError, SpaceError
+from surefoot.math.arrays import array_module
+from surefoot.math.trees import pytree, static
+from surefoot.policies.custom_network import CustomNetwork
+from surefoot.policies.distributions import MASKED, Categorical, Distribution, Gaussian, Mixed
+from surefoot.policies.networks import Network
+from surefoot.policies.normalizer import Normalizer
+from surefoot.user_code import Code
+
+
+def initial_log_std(size: int) -> float:
+    """std = size^(−2/3). Noise spans one action's range, and shrinks so as not to drown many."""
+    return -2 / 3 * math.log(size)
+
+
+@pytree
+class Actor:
+    """A pytree of the trainable weights. Call it on `Features` for the action distribution."""
+
+    network: Network | CustomNetwork
+    log_std: Float[Array, " continuous"] | None
+    """None where no action is continuous."""
+    actions: Actions = static()
+
+    def __call__(self, features: Features) -> Distribution:
+        return self._distribution(self.network(features), features.mask)
+
+    def step(self, features: Features) -> tuple[Distribution, Array | None]:
+        """The distribution at one time step, and the next memory."""
+        outputs, memory = self.network.step(features)
+        return self._distribution(outputs, features.mask), memory
+
+    def _distribution(self, outputs: Array, mask: Array | None) -> Distribution:
+        """`outputs` are a mean for each continuous element, then a logit for each option."""
+        actions, size = self.actions, self.actions.continuous
+        if self.log_std is not None and not actions.choices:
+            return Gaussian(outputs, self.log_std)
+        logits = outputs[..., size:] if size else outputs
+        if mask is not None:
+            logits = array_module(logits).where(mask, logits, MASKED)
+        categorical = Categorical(actions.by_choice(logits, MASKED))
+        if self.log_std is None:
+            return categorical
+        return Mixed(Gaussian(outputs[..., :size], self.log_std), categorical)
+
+
+class PolicyInput(NamedTuple):
+    """All that one action depends on, with any leading axes."""
+
+    obs: StoredObs
+    mask: Array | None
+    memory: Array | None
+    noise: Float[Array, "*batch noise"]
+    """Zero gives the likeliest action."""
+    perturbation: Float[Array, "*batch noise"] | None = None
+    """Moves the env's action, in stds, but not the recorded sample. To the algorithm it is part of
+    the env, so likelihoods stay right however perturbations are correlated in time."""
+
+
+class PolicyOutput(NamedTuple):
+    sample: Array
+    """The distribution's sample, which the algorithm learns from."""
+    action: tuple[Array, ...]
+    """What the env gets: a value for each leaf of its space."""
+    memory: Array | None
+
+
+@pytree
+class Policy:
+    """A trained or training policy. It is a pytree, and needs no env."""
+
+    actor: Actor
+    """The trainable weights."""
+    normalizer: Normalizer | None
+    """None where no observation is a Box."""
+    saw_masks: Array
+    """Whether any action was ruled out in training."""
+    observations: Observations = static()
+
+    @classmethod
+    def create(
+        cls,
+        observations: Observations,
+        actions: Actions,
+        hidden: Sequence[int],
+        rng: np.random.Generator,
+        *,
+        lstm_size: int = 0,
+        module: Code | None = None,
+    ) -> Self:
+        network: Network | CustomNetwork
+        if module is None:
+            network = Network.create(observations, hidden, actions.outputs, rng, lstm_size)
+        else:
+            network = CustomNetwork.create(module, "actor", observations, actions.outputs)
+        log_std = None
+        if size := actions.continuous:
+            log_std = jax.device_put(np.full(size, initial_log_std(size), np.float32))
+        normalizer = Normalizer.empty(observations.box_size) if observations.box_size else None
+        saw_masks = jax.device_put(np.bool_(False))
+        return cls(Actor(network, log_std, actions), normalizer, saw_masks, observations)
+
+    @property
+    def actions(self) -> Actions:
+        return self.actor.actions
+
+    @property
+    def hidden(self) -> tuple[int, ...] | None:
+        """Widths of the hidden layers, or None for the user's own network."""
+        return self.actor.network.hidden if isinstance(self.actor.network, Network) else None
+
+    @property
+    def lstm_size(self) -> int:
+        """Cells in the LSTM, or 0 without one. A `state` has twice as many numbers."""
+        network = self.actor.network
+        return network.lstm.size if isinstance(network, Network) and network.lstm else 0
+
+    @property
+    def memory_size(self) -> int:
+        return 2 * self.lstm_size
+
+    def act(
+        self, obs: Any, *, mask: Any = None, deterministic: bool = True, seed: int | None = None
+    ) -> Any:
+        """Choose an action.
+
+        Args:
+            obs: One raw observation, or a batch of them.
+            mask: True for each legal option, flat or nested as the action space is.
+            deterministic: Take the likeliest action, instead of sampling one.
+            seed: Makes sampling repeatable.
+
+        Returns:
+            A member of the action space, or a batch of them.
+        """
+        if self.lstm_size:
+            warnings.warn(
+                "This policy has a memory, which act() starts afresh on every call. "
+                "Carry it with: action, state = policy.step(obs, state)",
+                stacklevel=2,
+            )
+        return self._act(obs, None, mask, deterministic, seed)[0]
+
+    def step(
+        self,
+        obs: Any,
+        state: ArrayLike | None = None,
+        *,
+        mask: Any = None,
+        deterministic: bool = True,
+        seed: int | None = None,
+    ) -> tuple[Any, Array | None]:
+        """As `act`, and also return the state to pass next time. None, or zeros, starts afresh."""
+        return self._act(obs, state, mask, deterministic, seed)
+
+    def features(
+        self, obs: StoredObs, mask: Array | None = None, memory: Array | None = None
+    ) -> Features:
+        """Normalize observations, as a `Trajectory` stores them, for the actor and the critic."""
+        values = self.normalizer(self.observations.box_values(obs)) if self.normalizer else None
+        features = self.observations.features(obs, values)
+        return Features(features.vector, features.images, mask, memory)
+
+    def apply(self, inputs: PolicyInput) -> PolicyOutput:
+        obs, mask, memory, noise, perturbation = inputs
+        distribution, memory = self.actor.step(self.features(obs, mask, memory))
+        sample = distribution.sample(noise)
+        sent = sample if perturbation is None else distribution.sample(noise + perturbation)
+        return PolicyOutput(sample, self.actor.actions.decode(sent), memory)
+
+    @cached_property
+    def apply_on_host(self) -> Callable[[PolicyInput], PolicyOutput]:
+        # With leading axes [rows, 1], every row has its own matrix products, so that rounding does
+        # not depend on how many rows go together.
+        if isinstance(self.actor.network, Network):
+            return jax.tree.map(np.asarray, self).apply
+        return partial(_apply_compiled, self)
+
+    def checked_memory(self, state: ArrayLike | None, batch: tuple[int, ...]) -> Array | None:
+        if not self.lstm_size:
+            return None
+        shape = (*batch, self.memory_size)
+        memory: Any = np.asarray(np.zeros(shape) if state is None else state, np.float32)
+        if memory.shape != shape:
+            raise SettingError(f"The state must have shape {shape}, but has {memory.shape}.")
+        return memory
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "apply_on_host"}
+
+    def _act(
+        self, obs: Any, state: ArrayLike | None, mask: Any, deterministic: bool, seed: int | None
+    ) -> tuple[Any, Array | None]:
+        actions, (stored, batch) = self.actor.actions, self.observations.checked(obs)
+        noise = actions.draw_noise(None if deterministic else np.random.default_rng(seed), batch)
+        mask, memory = self._checked_mask(obs, mask, batch), self.checked_memory(state, batch)
+        output = self.apply_on_host(PolicyInput(stored, mask, memory, noise))
+        return actions.member(output.action), output.memory
+
+    def _checked_mask(self, obs: Any, mask: Any, batch: tuple[int, ...]) -> Array | None:
+        actions = self.actor.actions
+        if mask is None and actions.choices and self.observations.holds_mask:
+            mask = obs[MASK_KEY]
+        if mask is None:
+            if actions.choices and np.asarray(self.saw_masks):
+                warnings.warn(
+                    "This policy was trained with action masks, and has learned nothing of the "
+                    "actions that they ruled out. Pass mask=.",
+                    stacklevel=4,
+                )
+            return None
+        if not actions.choices:
+            raise SpaceError(f"A mask needs discrete actions, but the space is {actions.space}.")
+        flat = actions.flat_mask(mask, batch)
+        if not actions.has_legal(flat).all():
+            raise SpaceError("The action mask leaves no legal action.")
+        return flat
+
+
+@jax.jit
+def _apply_by_row(policy: Policy, inputs: PolicyInput) -> PolicyOutput:
+    is_by_row = jnp.ndim(inputs.noise) == 3
+    return jax.lax.map(policy.apply, inputs) if is_by_row else policy.apply(inputs)
+
+
+def _apply_compiled(policy: Policy, inputs: PolicyInput) -> PolicyOutput:
+    return jax.tree.map(np.asarray, _apply_by_row(policy, inputs))

@@ -1,0 +1,1 @@
+"""Collectors, which own batching, resets and action bounds, and give one `Trajectory`."""

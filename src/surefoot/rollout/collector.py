@@ -1,0 +1,101 @@
+"""The interface of a collector, and the rules that all collectors share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Protocol
+
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from surefoot.envs.observations import MASK_KEY
+from surefoot.envs.sources import EnvSpec
+from surefoot.policies.policy import Policy
+from surefoot.rollout.noise import WHITE_NOISE, Noise
+from surefoot.rollout.trajectory import Trajectory
+
+NO_LIMIT = 0
+
+
+@dataclass(frozen=True)
+class RolloutSpec:
+    num_envs: int
+    length: int
+    """Rows in every trajectory. A fixed shape keeps the update at one compilation."""
+    one_episode: bool = False
+    """Each env plays one episode, then waits for the next `reset`."""
+    greedy: bool = False
+    log_info: tuple[str, ...] = ()
+    correlated_noise: bool = False
+    """Whether `collect` applies its `Noise`. Only continuous actions can."""
+    memory_size: int = 0
+
+
+class Collector(Protocol):
+    def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
+        """Start an episode in each env, to be abandoned after its limit, or `NO_LIMIT`.
+
+        An env's seed decides all its randomness, its actions' too.
+        """
+
+    def collect(self, policy: Policy, steps: int, noise: Noise = WHITE_NOISE) -> Trajectory:
+        """Take up to `steps` steps in each env. Rows beyond them are padding."""
+
+    def snapshot(self) -> dict[str, Any]:
+        """The unfinished episodes, as arrays and JSON values."""
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        """After a `reset`, continue from a snapshot instead, in every env that can."""
+
+    def lost_episodes(self) -> list[int]:
+        """The envs that could not be restored. Known once the next rollout has been collected."""
+
+    def close(self) -> None: ...
+
+
+def episode_flags(valid: Any, terminated: Any, truncated: Any, at_limit: Any) -> tuple[Array, ...]:
+    """A row's `terminated`, `truncated` and `abandoned`, from NumPy's or JAX's booleans."""
+    abandoned = valid & at_limit & ~(terminated | truncated)
+    return valid & terminated, (valid & truncated) | abandoned, abandoned
+
+
+def find_mask(
+    spec: EnvSpec, method: Callable[[], Any] | None, obs: Any, info: Mapping[str, Any]
+) -> Any:
+    """The mask from the env's method, or else the observation, or else `info`, or else None."""
+    if not spec.may_mask:
+        return None
+    if method:
+        return method()
+    return obs[MASK_KEY] if spec.observations.holds_mask else info.get(MASK_KEY)
+
+
+def blank_trajectory(
+    spec: EnvSpec, rollout: RolloutSpec, xp: ModuleType, noise: Noise = WHITE_NOISE
+) -> Trajectory:
+    """A trajectory with no valid row yet, in NumPy's or JAX's arrays."""
+    rows = (rollout.length, rollout.num_envs)
+    correlation = None
+    if rollout.correlated_noise:
+        follows = xp.broadcast_to(xp.arange(rollout.length)[:, None] > 0, rows)
+        correlation = (noise.correlation * follows).astype(np.float32)
+    return Trajectory(
+        obs=spec.observations.blank(rows, xp),
+        action=spec.actions.blank(rows, xp),
+        reward=xp.zeros(rows, float),
+        next_obs=spec.observations.blank(rows, xp),
+        terminated=xp.zeros(rows, bool),
+        truncated=xp.zeros(rows, bool),
+        abandoned=xp.zeros(rows, bool),
+        valid=xp.zeros(rows, bool),
+        info={key: xp.full(rows, np.nan, float) for key in rollout.log_info},
+        correlation=correlation,
+        mask=xp.ones((*rows, spec.actions.options), bool) if spec.may_mask else None,
+        memory=blank_memory(rollout, rows, xp),
+        next_memory=blank_memory(rollout, rows, xp),
+    )
+
+
+def blank_memory(rollout: RolloutSpec, rows: tuple[int, ...], xp: ModuleType) -> Array | None:
+    return xp.zeros((*rows, rollout.memory_size), np.float32) if rollout.memory_size else None

@@ -1,0 +1,185 @@
+"""A batch of single Gymnasium envs, stepped one after another."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax import Array
+
+from surefoot.envs.observations import MASK_KEY, MASK_METHOD
+from surefoot.envs.sources import EnvSpec, GymEnv
+from surefoot.envs.spaces import Group
+from surefoot.errors import EnvError
+from surefoot.rollout.action_log import ActionLog
+from surefoot.rollout.collector import NO_LIMIT, RolloutSpec, episode_flags, find_mask
+from surefoot.rollout.host_collector import EpisodeStart, write_obs
+from surefoot.rollout.trajectory import Trajectory
+
+_OLD_API = (
+    "The env follows the old Gym API. Gymnasium's reset(seed=None, options=None) returns "
+    "(obs, info), and its step returns (obs, reward, terminated, truncated, info)."
+)
+
+
+class _Slot:
+    """One env and what is tracked of it."""
+
+    def __init__(self, env: GymEnv) -> None:
+        self.env, self.log, self.steps_left = env, ActionLog(), NO_LIMIT
+        method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
+        self.mask_method = method if callable(method) else None
+
+
+class SingleEnvs:
+    def __init__(
+        self, envs: Sequence[GymEnv], keep_open: GymEnv | None, spec: EnvSpec, rollout: RolloutSpec
+    ) -> None:
+        self._slots, self._keep_open = list(map(_Slot, envs)), keep_open
+        self._spec, self._rollout = spec, rollout
+        self._require_distinct()
+        self._is_nested = isinstance(spec.observations.space, Group)
+        self._playing: list[int] = []
+        self.restored = [False] * len(envs)
+        self.obs = spec.observations.blank((len(envs),), np)
+        self.mask: np.ndarray | None = None
+        self.live = np.zeros(len(envs), bool)
+
+    @property
+    def is_finished(self) -> bool:
+        return not self._playing
+
+    def reset(self, starts: list[EpisodeStart]) -> None:
+        self.live[:], self._playing = True, list(range(len(starts)))
+        for index, (seed, limit, saved) in enumerate(starts):
+            self.restored[index] = saved is not None and self._restore(index, saved)
+            if not self.restored[index]:
+                self._slots[index].steps_left = limit
+                self._start_episode(index, seed)
+
+    def snapshot(self) -> list[dict[str, Any]]:
+        return [
+            slot.log.snapshot() | {"obs": self._digest(index), "steps_left": slot.steps_left}
+            for index, slot in enumerate(self._slots)
+        ]
+
+    def step(self, action: tuple[Array, ...], rows: Trajectory, time: int) -> None:
+        actions, rewards, ended = self._spec.actions.members(action), rows.reward[time], []
+        for index in self._playing:
+            slot = self._slots[index]
+            try:
+                obs, reward, terminated, truncated, info = slot.env.step(actions[index])
+            except ValueError as error:
+                if "(expected 5, got 4)" in str(error):
+                    raise EnvError(_OLD_API) from error
+                raise
+            slot.log.steps.append((action, index))
+            self._store(obs, index)
+            rewards[index] = reward if isinstance(reward, float) else _number(reward, "The reward")
+            for key in self._rollout.log_info:
+                if key in info:
+                    rows.info[key][time, index] = _number(info[key], f"info[{key!r}]")
+            slot.steps_left -= 1
+            if terminated or truncated or slot.steps_left == 0:
+                flags = episode_flags(True, np.any(terminated), np.any(truncated), at_limit=True)
+                at = time, index
+                rows.terminated[at], rows.truncated[at], rows.abandoned[at] = flags
+                ended.append(index)
+            elif self.mask is not None or (info and MASK_KEY in info):
+                self._read_mask(index, obs, info)
+        write_obs(rows.next_obs, time, self.obs)
+        for index in ended:
+            self._slots[index].steps_left = NO_LIMIT
+            if self._rollout.one_episode:
+                self._playing.remove(index)
+                self.live[index] = False
+            else:
+                self._start_episode(index, seed=None)
+
+    def extend(self, other: Self) -> None:
+        """Take over the other's envs, after these."""
+        if self.mask is not None or other.mask is not None:
+            self.mask = np.concatenate([self._masks(), other._masks()])
+        self._playing += [len(self._slots) + index for index in other._playing]
+        self._slots += other._slots
+        self.restored += other.restored
+        self.obs = jax.tree.map(lambda *both: np.concatenate(both), self.obs, other.obs)
+        self.live = np.concatenate([self.live, other.live])
+        self._require_distinct()
+
+    def close(self) -> None:
+        for slot in self._slots:
+            if slot.env is not self._keep_open:
+                slot.env.close()
+
+    def _restore(self, index: int, saved: dict[str, Any]) -> bool:
+        slot = self._slots[index]
+        try:
+            reached = slot.log.replay(slot.env, self._spec.actions, saved)
+        except Exception:  # an env that took another course may refuse the old actions
+            return False
+        if reached is None:
+            return False
+        self._store(reached[0], index)
+        self._read_mask(index, *reached)
+        slot.steps_left = saved["steps_left"]
+        return self._digest(index) == saved["obs"]
+
+    def _digest(self, index: int) -> str:
+        return hashlib.sha256(b"".join(part[index].tobytes() for part in self.obs)).hexdigest()
+
+    def _start_episode(self, index: int, seed: int | None) -> None:
+        slot = self._slots[index]
+        slot.log.begin(slot.env, seed)
+        try:
+            result = slot.env.reset(seed=seed)
+        except TypeError as error:
+            if "reset() got an unexpected keyword argument" in str(error):
+                raise EnvError(_OLD_API) from error
+            raise
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise EnvError(_OLD_API)
+        if seed is not None:
+            self._require_shapes(result[0])
+        self._store(result[0], index)
+        self._read_mask(index, *result)
+
+    def _store(self, obs: Any, index: int) -> None:
+        try:
+            if self._is_nested:
+                write_obs(self.obs, index, self._spec.observations.split(obs))
+            else:
+                self.obs[0][index] = obs
+        except (TypeError, ValueError):
+            self._require_shapes(obs)
+            raise
+
+    def _require_shapes(self, obs: Any) -> None:
+        self._spec.observations.require_shapes(map(np.shape, self._spec.observations.split(obs)))
+
+    def _read_mask(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+        given = find_mask(self._spec, self._slots[index].mask_method, obs, info)
+        if given is not None:
+            self._masks()[index] = self._spec.actions.flat_mask(given)
+        elif self.mask is not None:
+            self.mask[index] = True
+
+    def _masks(self) -> np.ndarray:
+        if self.mask is None:
+            self.mask = np.ones((len(self._slots), self._spec.actions.options), bool)
+        return self.mask
+
+    def _require_distinct(self) -> None:
+        if len({id(slot.env.unwrapped) for slot in self._slots}) < len(self._slots):
+            raise EnvError(
+                f"{self._rollout.num_envs} copies of the env are needed, but there is only one. "
+                "Pass a function that builds a new env on every call."
+            )
+
+
+def _number(value: object, name: str) -> float:
+    try:
+        return float(np.asarray(value).item())
+    except (TypeError, ValueError) as error:
+        raise EnvError(f"{name} must be one number, but the env gave {value!r}.") from error

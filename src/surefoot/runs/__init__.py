@@ -1,1 +1,0 @@
-"""Whole runs: training, files, evaluation and diagnosis put together."""

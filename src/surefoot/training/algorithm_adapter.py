@@ -1,0 +1,98 @@
+"""How the loop builds and updates any algorithm's state, of which it knows only `policy`."""
+
+from dataclasses import dataclass, field, is_dataclass, replace
+from inspect import signature
+from numbers import Number
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from surefoot.algorithms.batch import Transitions
+from surefoot.algorithms.protocol import Algorithm, Diagnostics, Executor, Progress
+from surefoot.errors import SettingError
+from surefoot.io import schema
+from surefoot.io.saved_policy import WarmStart
+from surefoot.math import trees
+from surefoot.policies.policy import Policy
+from surefoot.rollout.collector import blank_trajectory
+from surefoot.rollout.trajectory import Trajectory
+from surefoot.training.evaluation import require_same_spaces
+from surefoot.training.plan import Plan
+from surefoot.training.random_streams import Stream, generator
+
+_LOOPS_OWN = ("update", "step", "seconds", "episodes", "episode_return", "episode_length", "reward")
+
+
+def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
+    settings, spec = plan.settings, plan.spec
+    rng = generator(settings.seed, Stream.WEIGHTS)
+    network: dict[str, Any] = {"lstm_size": settings.lstm_size or 0, "module": plan.actor_module}
+    policy = Policy.create(spec.observations, spec.actions, settings.hidden or (), rng, **network)
+    if warm_start:
+        require_same_spaces(warm_start.policy, spec)
+        policy = schema.filled(policy, schema.named_arrays(warm_start.policy))
+    with jax.enable_x64(False):
+        state = plan.algorithm.init(policy, blank_trajectory(spec, plan.rollout, np), rng)
+    leaves = jax.tree.leaves(state)
+    has_arrays = all(isinstance(leaf, jax.Array | np.ndarray | Number) for leaf in leaves)
+    if not (isinstance(getattr(state, "policy", None), Policy) and has_arrays):
+        raise SettingError(
+            "The algorithm's init must return a pytree of arrays with a field `policy`, such as a "
+            f"NamedTuple, but it returned {type(state).__name__}."
+        )
+    critic = getattr(state, "critic", None)
+    if warm_start and critic is not None and schema.fits(critic, warm_start.critic):
+        state = with_fields(state, critic=schema.filled(critic, warm_start.critic))
+    return state
+
+
+def with_fields(state: Any, **changes: object) -> Any:
+    return replace(state, **changes) if is_dataclass(type(state)) else state._replace(**changes)
+
+
+def staged(algorithm: Algorithm[Any]) -> object:
+    has_stages = "executor" in signature(algorithm.update).parameters
+    return algorithm if has_stages else _WholeUpdate(algorithm, id(algorithm))
+
+
+@dataclass(frozen=True)
+class _WholeUpdate:
+    """Compiles an `update` that has no stages as one program."""
+
+    algorithm: Algorithm[Any] = field(compare=False)  # it may not be hashable
+    algorithm_id: int
+
+    def update(self, *arguments: Any, executor: Executor) -> tuple[Any, Diagnostics]:
+        return executor.run(_WholeUpdate._guarded, self, *arguments)
+
+    def _guarded(
+        self, state: Any, trajectory: Trajectory, progress: Progress
+    ) -> tuple[Any, Diagnostics]:
+        """Skips a step that is not finite, and adds the diagnostics that findings read."""
+        trajectory = trees.shard(trajectory, axis=1)
+        moved, diagnostics = self.algorithm.update(state, trajectory, progress)
+        shapes = [jax.tree.map(jnp.shape, each) for each in (state, moved)]
+        if jax.tree.flatten(shapes[0]) != jax.tree.flatten(shapes[1]):
+            raise SettingError(
+                "The algorithm's update must return a state with the structure and shapes of the "
+                f"one that it was given, {shapes[0]}, but it returned {shapes[1]}."
+            )
+        for name, value in diagnostics.items():
+            if jnp.ndim(value) or name in _LOOPS_OWN:
+                raise SettingError(
+                    f"The algorithm's diagnostic {name!r} must be a scalar, and cannot be named "
+                    f"any of {', '.join(_LOOPS_OWN)}."
+                )
+        actor = state.policy.actor
+        length = trees.squared_norm(optax.tree.sub(moved.policy.actor, actor))
+        moved = optax.tree.where(jnp.isfinite(length), moved, state)
+        batch = Transitions.of(trajectory, state.policy).weighted(trajectory.reward)
+        measured = {
+            "kl": batch.kl(actor, moved.policy.actor),
+            "entropy": batch.mean(actor(batch.features).entropy()),
+            "skipped": ~jnp.isfinite(length) | (length == 0),
+        }
+        return moved, measured | dict(diagnostics)

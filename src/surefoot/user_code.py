@@ -1,0 +1,103 @@
+"""Importing the user's own code by name, and optional packages."""
+
+import hashlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeAlias
+
+from surefoot.errors import EnvError, SettingError, suggestion
+
+Code: TypeAlias = str | Callable[..., Any]
+"""A function or class, or its name as `file.py:name` or `module:name`."""
+
+shipped_files: dict[Path, Path] = {}
+"""In a worker on another machine, where each of the parent's files has been put."""
+_added_folders: list[str] = []
+
+
+def is_code_name(name: str) -> bool:
+    return ":" in name
+
+
+def resolve(code: Any) -> Any:
+    """What `code` names, if it is a string, or else `code` itself."""
+    if not isinstance(code, str):
+        return code
+    where, _, what = code.rpartition(":")
+    if not where:
+        raise SettingError(f"Expected file.py:name or module:name, but got {code!r}.")
+    module = _import_file(Path(where)) if where.endswith(".py") else import_user_module(where)
+    if not hasattr(module, what):
+        callables = [each for each, value in vars(module).items() if callable(value)]
+        raise EnvError(f"{where} has no function {what!r}.{suggestion(what, callables)}")
+    return getattr(module, what)
+
+
+def resolve_function(code: Code) -> Callable[..., Any]:
+    if not callable(found := resolve(code)):
+        raise EnvError(f"{code} must be a function or a class, but is a {type(found).__name__}.")
+    return found
+
+
+def import_user_module(module: str) -> ModuleType:
+    # An installed command, unlike `python`, does not look in the working directory.
+    _add_to_import_path(Path.cwd())
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise
+        raise EnvError(f"There is no module {module!r}. Install it, or check its name.") from error
+
+
+def import_extra(module: str, purpose: str, requirements: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise EnvError(
+            f"{purpose} need a package that is missing. Install it with: pip install {requirements}"
+        ) from error
+
+
+@contextmanager
+def temporary_import_path() -> Iterator[None]:
+    """The user's code may import its neighbours during a call, and `sys.path` is then put back."""
+    before = len(_added_folders)
+    try:
+        yield
+    finally:
+        sys.path[:] = [each for each in sys.path if each not in _added_folders[before:]]
+        del _added_folders[before:]
+
+
+def _import_file(path: Path) -> ModuleType:
+    """A file runs once, and again only if it has been edited."""
+    import cloudpickle
+
+    path = shipped_files.get(path.resolve(), path)
+    if not path.is_file():
+        raise EnvError(f"There is no file {path}.")
+    _add_to_import_path(path.resolve().parent)
+    source = path.read_bytes()
+    name = f"_surefoot_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:16]}"
+    if name not in sys.modules:
+        # Dataclasses in the file look their module up by name while it runs.
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path.resolve())
+        try:
+            exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
+        except BaseException:
+            del sys.modules[name]
+            raise
+        cloudpickle.register_pickle_by_value(module)  # a worker could not import that name
+    return sys.modules[name]
+
+
+def _add_to_import_path(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+        _added_folders.append(str(folder))

@@ -1,0 +1,157 @@
+"""Sampled gradients, variances and curvatures against a finite MDP's exact ones."""
+
+from functools import cache
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from surefoot._runtime.runtime import Runtime
+from surefoot.algorithms import GAE, MonteCarlo, Transitions
+from surefoot.algorithms.gae import next_values
+from surefoot.algorithms.gradient_stats import curvature, signal_and_noise
+from surefoot.envs.loading import open_env
+from surefoot.envs.observations import Features
+from surefoot.math import trees
+from surefoot.policies.policy import Policy
+from surefoot.rollout.collector import RolloutSpec
+from surefoot.tabular import MDP, random_mdp, short_corridor
+
+EPISODES = 20_000
+
+
+class Sample:
+    """Many whole episodes of one softmax table."""
+
+    def __init__(self, mdp, logits, length=None):
+        self.mdp, self.logits = mdp, np.float32(logits)
+        source = open_env(mdp)
+        spaces = source.spec.observations, source.spec.actions
+        blank = Policy.create(*spaces, (), np.random.default_rng(0))
+        self.policy = eqx.tree_at(
+            lambda it: it.actor.network.layers[0].weight, blank, jnp.array(self.logits)
+        )
+        length = length or source.spec.time_limit
+        collector = Runtime().collector(source, RolloutSpec(EPISODES, length, one_episode=True))
+        collector.reset(np.arange(EPISODES, dtype=np.uint32), np.full(EPISODES, length, np.int32))
+        self.steps = Transitions.of(collector.collect(self.policy, length), self.policy)
+
+    def gradients(self, critic=None, group=1, *, discounted=True, leave_one_out=False):
+        """One estimate for each `group` of episodes."""
+        estimator = MonteCarlo(self.mdp.gamma, discounted, leave_one_out)
+
+        def gradient(steps):
+            batch = estimator.estimate(critic, steps).batch
+            summed = jax.grad(lambda actor: (batch.weight * batch.log_probs(actor)).sum())
+            return summed(self.policy.actor).network.layers[0].weight
+
+        groups = jax.tree.map(
+            lambda leaf: leaf.reshape(len(leaf), -1, group, *leaf.shape[2:]), self.steps
+        )
+        return np.asarray(jax.jit(jax.vmap(gradient, in_axes=1))(groups), np.float64)
+
+
+@cache
+def random_sample(seed):
+    rng = np.random.default_rng(seed)
+    mdp = random_mdp(4, 3, gamma=0.7, seed=seed)
+    if seed:  # with an ending, shared logits and rewards that depend on the outcome
+        chances, rewards = rng.dirichlet(np.ones(4), (4, 3)), 1 + rng.normal(size=(4, 3, 4))
+        mdp = MDP(chances, rewards, 0.7, [0.5, 0.5, 0, 0], terminal=[3], observation=[0, 1, 1, 0])
+    return Sample(mdp, rng.normal(size=mdp.logits_shape))
+
+
+def as_critic(table):
+    return lambda features: jnp.array(table)[features.vector]
+
+
+def assert_mean(samples, expected):
+    error = samples.std(0) / np.sqrt(len(samples))
+    np.testing.assert_array_less(np.abs(samples.mean(0) - expected), 4 * error + 1e-6)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_baseline_changes_the_variance_but_not_the_mean(seed):
+    sample = random_sample(seed)
+    mdp, logits = sample.mdp, sample.logits
+    table = mdp.values(logits)[: len(logits)]
+    variances = []
+    for critic, baseline in [
+        (None, None),
+        (as_critic(table), table[mdp.dynamics.observation]),
+    ]:
+        gradients = sample.gradients(critic)
+        assert_mean(gradients, mdp.gradient(logits))
+        variances.append(float(signal_and_noise(gradients)[1]))
+        assert variances[-1] == pytest.approx(mdp.gradient_variance(logits, baseline), rel=0.05)
+    assert variances[1] < 0.7 * variances[0]
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_leave_one_out_is_unbiased_even_for_two_episodes(seed):
+    sample = random_sample(seed)
+    gradients = sample.gradients(group=2, leave_one_out=True)
+    assert_mean(gradients, sample.mdp.gradient(sample.logits))
+
+
+def test_a_mean_over_the_same_episodes_would_shrink_the_gradient():
+    bandit = MDP(np.ones((1, 2, 1)), [[0, 1]], 0, [1])
+    rows = Sample(bandit, [[0, 0]]).steps
+    reward, action = (np.asarray(each, float).reshape(-1, 4) for each in (rows.reward, rows.action))
+    shrunk = ((reward - reward.mean(1, keepdims=True)) * (action - 0.5)).mean(1)
+    assert_mean(shrunk, (1 - 1 / 4) * bandit.gradient([[0, 0]])[0, 1])
+
+
+def test_gae_is_unbiased_with_the_true_values():
+    sample = random_sample(0)
+    mdp, critic = sample.mdp, as_critic(sample.mdp.values(sample.logits))
+    estimator = GAE(mdp.gamma, 0.5)
+    targets = estimator.value_targets(critic, critic(sample.steps.features), sample.steps)[0]
+    first = trees.take(sample.steps, 0)
+    for state, action in np.ndindex(*mdp.logits_shape):
+        chosen = (first.features.vector == state) & (first.action[:, 0] == action)
+        expected = mdp.action_values(sample.logits)[state, action]
+        assert_mean(np.asarray(targets)[np.asarray(chosen)], expected)
+
+
+def test_successors_have_their_own_values_at_every_kind_of_cut():
+    rng = np.random.default_rng(0)
+    ended, valid = rng.random((2, 30, 3)) < [[[0.2]], [[0.9]]]
+    state, final = rng.integers(50, size=(2, 30, 3))
+    followed = ~ended & np.vstack([valid[1:], [False] * 3])
+    successor = np.where(followed, np.roll(state, -1, axis=0), final)
+    features = Features(jnp.array(state)), Features(jnp.array(successor))
+    steps = Transitions(*features, 0, 0, *jnp.array([ended & False, ended, valid]), None)
+    critic = as_critic(np.arange(50.0))
+    found = next_values(critic, critic(steps.features), steps)
+    np.testing.assert_array_equal(found[valid], successor[valid])
+
+
+def test_dropping_the_discount_can_reverse_the_gradient():
+    # Two steps; the state remembers the first action, and the second pays 3a₀ − 2a₁.
+    transitions = np.eye(4)[[[1, 2], [3, 3], [3, 3], [3, 3]]]
+    rewards = [[0, 0], [0, -2], [3, 1], [0, 0]]
+    mdp = MDP(transitions, rewards, 0.5, np.eye(4)[0], terminal=[3], observation=[0] * 4)
+    sample = Sample(mdp, [[0, 0]])
+    assert mdp.gradient([[0, 0]])[0, 1] == pytest.approx(0.125)
+    assert_mean(sample.gradients()[:, 0, 1], 0.125)
+    assert_mean(sample.gradients(discounted=False)[:, 0, 1], -0.125)
+
+
+def test_the_corridors_sampled_variance_and_curvature():
+    sample = Sample(short_corridor(), [[0, 0]], length=200)
+    assert sample.gradients()[:, 0, 1].var() == pytest.approx(733, rel=0.15)
+    batch = MonteCarlo(1, True, False).estimate(None, sample.steps).batch
+    first, second = batch.action[..., 0] - 0.5, jnp.full(batch.valid.shape, -0.25)
+    each = jax.vmap(curvature, (1, 1, 1, 1, None))(batch.weight, first, second, batch.ended, 1)
+    assert_mean(np.asarray(each) * EPISODES, -6)
+    assert np.std(each) * EPISODES == pytest.approx(92, rel=0.4)
+
+
+def test_the_squared_norm_is_unbiased_where_the_plain_one_is_not():
+    gradients = 0.5 + np.random.default_rng(0).normal(size=(5000, 4, 10))
+    signal, variance = jax.vmap(signal_and_noise)(gradients)
+    assert_mean(np.asarray(signal), 2.5)
+    assert_mean(np.asarray(variance), 10)
