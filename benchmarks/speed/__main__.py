@@ -5,6 +5,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ def measured(library: str, work: dict[str, Any]) -> list[float]:
     script = Path(__file__).with_name(f"time_{environment or library}.py")
     given = work | {"library": library, "windows": WINDOWS, "launched": time.time()}
     variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": str("uncached" not in work)}
+    variables |= {"PYTHONPATH": work["source"]} if "source" in work else {}
     command = [python, script, json.dumps(given)]
     done = subprocess.run(command, capture_output=True, text=True, env=variables)
     if done.returncode:
@@ -37,22 +39,36 @@ def median(library: str, work: dict[str, Any]) -> float:
     return statistics.median([measured(library, work)[0] for _ in range(WINDOWS + 1)][1:])
 
 
-def main(cases: tuple[str, ...] = tuple(CASES), peers: bool = True) -> None:
+def source_of(commit: str, folder: str) -> str:
+    archive = subprocess.check_output(["git", "archive", commit, "src"])
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return str(Path(folder, "src"))
+
+
+def shown(rate: float) -> str:
+    return f"{rate:,.3g}" if rate < 100 else f"{rate:,.0f}"
+
+
+def main(
+    cases: tuple[str, ...] = tuple(CASES), peers: bool = True, against: str | None = None
+) -> None:
     """Print each rate, a median of five, with ours over the peer's.
 
     Args:
         cases: Names from benchmarks/speed/cases.py.
         peers: Whether to run them too.
+        against: A commit of Surefoot to run as one more peer, in this environment.
     """
-    for name in cases:
-        work, seconds, rivals = CASES[name]
-        ours = median("surefoot", work | {"seconds": seconds})
-        line = [f"{name}: {ours:,.3g}" if ours < 100 else f"{name}: {ours:,.0f}"]
-        for rival in rivals if peers else ():
-            theirs = median(rival, work | {"seconds": seconds})
-            shown = f"{theirs:,.3g}" if theirs < 100 else f"{theirs:,.0f}"
-            line.append(f"{rival} {shown} ({ours / theirs:.2f}×)")
-        print("; ".join(line), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        source = against and source_of(against, folder)
+        for name in cases:
+            work, seconds, rivals = CASES[name]
+            work = work | {"seconds": seconds}
+            ours = median("surefoot", work)
+            theirs = {against: median("surefoot", work | {"source": source})} if source else {}
+            theirs |= {rival: median(rival, work) for rival in rivals if peers}
+            compared = (f"{who} {shown(rate)} ({ours / rate:.2f}×)" for who, rate in theirs.items())
+            print(f"{name}: {shown(ours)}", *compared, sep="; ", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import runpy
+import sys
 import tempfile
 from contextlib import redirect_stdout
 from io import StringIO
@@ -25,10 +27,10 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
         )
         return found
     if kind == "solve":
-        from surefoot.cli.main import main
+        sys.argv[1:] = ["solve", env]
 
         with redirect_stdout(StringIO()):
-            return repeated(lambda: main(["solve", env]), work)
+            return repeated(lambda: runpy.run_module("surefoot"), work)
     policy = surefoot.train(env, steps=2000, eval_episodes=0, out=folder).policy
     obs, _ = gym.make(env).reset(seed=0)
     calls = {

@@ -24,6 +24,10 @@ class NonFiniteError(EnvError):
     """An env returned NaN or infinity."""
 
 
+class MissingPackageError(EnvError, SettingError):
+    """An optional package is not installed."""
+
+
 class WorkerError(EnvError):
     """A process that steps the env could not start, or died."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from surefoot.errors import EnvError, SettingError, suggestion
+from surefoot.errors import EnvError, MissingPackageError, SettingError, suggestion
 
 Code: TypeAlias = str | Callable[..., Any]
 """A function or class, or its name as `file.py:name` or `module:name`."""
@@ -58,9 +58,8 @@ def import_extra(module: str, purpose: str, requirements: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise EnvError(
-            f"{purpose} need a package that is missing. Install it with: pip install {requirements}"
-        ) from error
+        message = f"{purpose} need a missing package. Install it with: pip install {requirements}"
+        raise MissingPackageError(message) from error
 
 
 @contextmanager

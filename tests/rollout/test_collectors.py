@@ -14,8 +14,7 @@ from surefoot import Policy
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms.batch import Transitions
 from surefoot.envs.loading import open_env
-from surefoot.rollout.collector import RolloutSpec
-from surefoot.rollout.noise import Noise
+from surefoot.rollout.collector import Noise, RolloutSpec
 from tests.foreign_envs import brax_counting, gymnax_counting
 from tests.toy_envs import Counting, Echo, JaxCounting, JaxEcho, jittered
 

@@ -15,8 +15,7 @@ from typing import Any, Self, TypeAlias
 import jax
 import numpy as np
 
-from surefoot._runtime.ray_cluster import Cluster
-from surefoot._runtime.restarting_worker import RestartingWorker
+from surefoot._runtime.ray_cluster import Cluster, RestartingWorker
 from surefoot._runtime.worker import Builder, SubprocessWorker, Worker, shut_down
 from surefoot.envs.sources import EnvFactory, EnvSource, EnvSpec, SingleEnvSource, VectorEnvSource
 from surefoot.errors import SettingError

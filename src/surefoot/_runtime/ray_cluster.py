@@ -1,4 +1,4 @@
-"""Workers that are Ray actors."""
+"""Workers that are Ray actors, and replacing one that the cluster has lost."""
 
 import os
 import pickle
@@ -6,24 +6,37 @@ import signal
 import tempfile
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import cloudpickle
 
 from surefoot._runtime.shipping import UserFiles
-from surefoot._runtime.worker import SECONDS_TO_CLOSE, Builder, PickledFactory, RemoteError, unwrap
+from surefoot._runtime.worker import (
+    SECONDS_TO_CLOSE,
+    Builder,
+    PickledFactory,
+    RemoteError,
+    Worker,
+    shut_down,
+    unwrap,
+)
 from surefoot.errors import SettingError, WorkerLostError
+from surefoot.rollout.collector import NO_LIMIT
+from surefoot.rollout.host_collector import EpisodeStart
 from surefoot.user_code import import_extra
 
 _LOCAL = "local"
-_CHECKED_VERSIONS = (2, 61), (2, 61)  # the first and the last; pyproject.toml has the same
+_CHECKED_RELEASE = "2.61"  # pyproject.toml pins the same
 _QUIET = {"logging_level": "ERROR"}
+T = TypeVar("T")
+
+_MAX_RESTARTS = 3  # in a row: an env that kills every worker is no accident
 
 
 class Cluster:
@@ -44,7 +57,7 @@ def connect(address: str) -> Iterator[Cluster]:
     files = UserFiles.of_this_process()
     if ray.is_initialized():
         if address == _LOCAL:
-            raise SettingError("This process is connect to Ray already. Pass ray='auto'.")
+            raise SettingError("This process is connected to Ray already. Pass ray='auto'.")
         yield Cluster(ray, files)
         return
     on_termination = signal.getsignal(signal.SIGTERM)
@@ -68,11 +81,10 @@ def connect(address: str) -> Iterator[Cluster]:
 
 def _start_local(ray: ModuleType) -> None:
     """Ray has no public switch for either of the two things that keep it to this machine."""
-    first, last = _CHECKED_VERSIONS
-    if not first <= tuple(map(int, ray.__version__.split(".")[:2])) <= last:
+    if not ray.__version__.startswith(f"{_CHECKED_RELEASE}."):
         raise SettingError(
             f"Ray {ray.__version__} has not been checked to stay on loopback. For ray='local': "
-            f"pip install 'ray=={last[0]}.{last[1]}.*'. Or give the address of your own cluster."
+            f"pip install 'ray=={_CHECKED_RELEASE}.*'. Or give the address of your own cluster."
         )
     constants, node = (import_module(f"ray._private.{name}") for name in ("ray_constants", "node"))
     private = {constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -130,3 +142,52 @@ class _Actor:
     def close(self) -> None:
         if self._served:
             self._served.close()
+
+
+def with_restarts(attempt: Callable[[], T], restart: Callable[[], None] = lambda: None) -> T:
+    for _ in range(_MAX_RESTARTS):
+        try:
+            return attempt()
+        except WorkerLostError:
+            warnings.warn("A worker was lost, and is being replaced.", stacklevel=1)
+        restart()
+    return attempt()
+
+
+class RestartingWorker:
+    """A shard's worker that returns a snapshot with each rollout, for a successor to start at."""
+
+    def __init__(self, spawn: Callable[[], Worker]) -> None:
+        self._spawn, self._worker, self._rollouts = spawn, spawn(), 0
+        self._last: dict[str, list[Any]] = {}
+
+    def send(self, method: str, *arguments: Any) -> None:
+        self._method = method
+        if method == "play":
+            (self._request,) = arguments
+            self._worker.send("play_and_snapshot", self._request)
+
+    def receive(self) -> Any:
+        if self._method != "play":
+            return self._last[self._method]
+        rows, episodes, restored = with_restarts(lambda: self._worker.receive(), self._restart)
+        starts = self._request.starts or [EpisodeStart(0, NO_LIMIT)] * len(restored)
+        kept = [was or start.saved is None for was, start in zip(restored, starts, strict=True)]
+        self._last, self._rollouts = {"snapshot": episodes, "restored": kept}, self._rollouts + 1
+        return rows
+
+    def stop(self) -> None:
+        self._worker.stop()
+
+    def join(self) -> None:
+        self._worker.join()
+
+    def _restart(self) -> None:
+        shut_down([self._worker])
+        self._worker = self._spawn()
+        # The seed serves only an env that cannot get back to its episode.
+        starts = self._request.starts or [
+            EpisodeStart((saved["seed"] + self._rollouts) % 2**31, NO_LIMIT, saved)
+            for saved in self._last["snapshot"]
+        ]
+        self.send("play", self._request._replace(starts=starts))

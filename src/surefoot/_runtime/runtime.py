@@ -48,13 +48,10 @@ class Runtime:
         return type(self)(workers=WorkerConfig(workers), rollout_programs=self.rollout_programs)
 
     def collector(
-        self,
-        source: EnvSource,
-        rollout: RolloutSpec,
-        steps: int = 0,
-        meanwhile: Hook = lambda: None,
+        self, source: EnvSource, rollout: RolloutSpec, steps: int = 0, hook: Hook | None = None
     ) -> Collector:
-        """`steps` are expected in all. `meanwhile` is called once, when a slow start begins."""
+        """`steps` are expected in all. `hook` is called once, when a slow start begins."""
+        meanwhile = hook or (lambda: None)
         if isinstance(source, JaxEnvSource):
             meanwhile()
             return self._jax_collector(source, rollout)

@@ -14,7 +14,7 @@ from surefoot.algorithms.step_size import MeasuredKL, SearchLine
 from surefoot.envs.observations import Features
 from surefoot.policies.distributions import Distribution
 from surefoot.policies.policy import Actor
-from surefoot.rollout.noise import Noise
+from surefoot.rollout.collector import Noise
 from surefoot.rollout.trajectory import Trajectory
 
 __all__ = [  # noqa: RUF022 (in the order of the API reference)

@@ -10,7 +10,7 @@ from surefoot.envs.actions import Actions
 from surefoot.math.arrays import broadcast_rows
 from surefoot.policies.distributions import Distribution, Gaussian, Mixed
 from surefoot.policies.policy import initial_log_std
-from surefoot.rollout.noise import Noise
+from surefoot.rollout.collector import Noise
 
 # First bonuses, beside advantages of unit spread.
 _BOX_BONUS = 0.02

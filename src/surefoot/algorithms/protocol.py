@@ -43,7 +43,7 @@ class Algorithm(Protocol[State]):
 
     - `traits`, a `Traits`.
     - `configure(task)`, which returns the algorithm with its defaults chosen for a `Task`.
-    - `exploration_noise(actions, spent)`, which gives each rollout's `Noise`, or always None.
+    - `exploration_noise(actions, spent)`, which gives a `Noise` for continuous actions, or None.
     - A last parameter of `update` named `executor`. See `Executor`.
     """
 

@@ -9,26 +9,18 @@ import numpy as np
 import optax
 from jaxtyping import Scalar, ScalarLike
 
-from surefoot.algorithms import defaults
+from surefoot.algorithms import defaults, step_size
 from surefoot.algorithms.batch import Batch
 from surefoot.algorithms.critics import CriticRegression
 from surefoot.algorithms.exploration import Exploration, noise_at, suits_correlated_noise
 from surefoot.algorithms.parts import Direction, Estimator, Step, StepContext
 from surefoot.algorithms.policy_gradient import PolicyGradient
 from surefoot.algorithms.protocol import Task, Traits
-from surefoot.algorithms.step_size import (
-    BoundStep,
-    FixedKL,
-    FixedStep,
-    LineSearch,
-    MeasuredKL,
-    SearchLine,
-    StepRule,
-)
+from surefoot.algorithms.step_size import SearchLine, StepRule
 from surefoot.envs.actions import Actions
 from surefoot.errors import SettingError
 from surefoot.policies.policy import Actor
-from surefoot.rollout.noise import Noise
+from surefoot.rollout.collector import Noise
 from surefoot.settings import ExplorationName, StepRuleName
 
 _INITIAL_KL = 0.06
@@ -93,7 +85,7 @@ class SingleStepAlgorithm(PolicyGradient):
     def configure(self, task: Task) -> Self:
         name, rule, used = self._choose_rule(task)
         exploration = Exploration(task.env.actions, self.entropy_coef, self.exploration == "paced")
-        rule = LineSearch(rule) if self._searches_line else rule
+        rule = step_size.LineSearch(rule) if self._searches_line else rule
         step = SingleStep(self.direction(task), rule, exploration)
         changes: dict[str, Any] = dict.fromkeys(_RULE_SETTINGS) | used | {"step_rule": name}
         return self._with_parts(task, *self._estimator(task), step, **changes)
@@ -120,16 +112,22 @@ class SingleStepAlgorithm(PolicyGradient):
             case "fixed":
                 if not self.learning_rate:
                     raise SettingError("step_rule='fixed' needs a learning_rate.")
-                return name, FixedStep(self.learning_rate), {"learning_rate": self.learning_rate}
+                return (
+                    name,
+                    step_size.FixedStep(self.learning_rate),
+                    {"learning_rate": self.learning_rate},
+                )
             case "bound":
-                rule = BoundStep(self.beta, self.sigma2, self.gap or self._exact_gap(task))
+                rule = step_size.BoundStep(
+                    self.beta, self.sigma2, self.gap or self._exact_gap(task)
+                )
                 return name, rule, {"beta": self.beta, "sigma2": self.sigma2, "gap": self.gap}
             case "kl" if self.target_kl:
-                return name, FixedKL(self.target_kl), {"target_kl": self.target_kl}
+                return name, step_size.FixedKL(self.target_kl), {"target_kl": self.target_kl}
             case "kl":
-                return name, FixedKL(kl, annealed=True), {"initial_kl": kl}
+                return name, step_size.FixedKL(kl, annealed=True), {"initial_kl": kl}
         limit = defaults.max_kl(task.steps, only_discrete=not task.env.actions.continuous)
-        return name, MeasuredKL(kl, limit), {"initial_kl": kl}
+        return name, step_size.MeasuredKL(kl, limit), {"initial_kl": kl}
 
     def _exact_gap(self, task: Task) -> float | None:
         if task.env.mdp is None:

@@ -51,8 +51,7 @@ class _WhichPolicy:
 @dataclass(frozen=True, kw_only=True)
 class _Hosts:
     hosts: tuple[str, ...] | None = None
-    """Join other hosts under jax.distributed: auto, or the first's HOST:PORT, how many there are,
-    and this one's number from 0."""
+    """Join other hosts: auto, or the first's HOST:PORT, their count, and this one's from 0."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,14 +156,8 @@ def parse(arguments: Sequence[str]) -> Command:
     registry.primitive_rule(_reader_for)
     markers = tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone, tyro.conf.OmitArgPrefixes
     commands: Any = reduce(or_, map(_for_tyro, get_args(Command)))
-    return tyro.cli(
-        commands,
-        prog="surefoot",
-        description=surefoot.__doc__,
-        args=arguments or ["--help"],
-        config=markers,
-        registry=registry,
-    )
+    about: Any = {"prog": "surefoot", "description": surefoot.__doc__, "registry": registry}
+    return tyro.cli(commands, args=arguments or ["--help"], config=markers, **about)
 
 
 def values_of(command: object) -> dict[str, Any]:

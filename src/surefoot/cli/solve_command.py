@@ -63,17 +63,12 @@ def _analysis(mdp: MDP, updates: int, episodes: int) -> dict[str, Any]:
     sigma2 = mdp.gradient_variance(uniform) / episodes if is_affordable(mdp.dynamics) else None
     gap = max(best - objective, 0)
     constants: dict[str, Any] = {"beta": beta, "sigma2": sigma2, "gap": gap, "updates": updates}
-    result = dict.fromkeys(_MEANINGS) | constants
+    result = dict.fromkeys(_MEANINGS) | constants | {"episodes": episodes}
     if beta and sigma2 is not None:
         for kind, rule in (("balanced", theory.balanced_step), ("optimal", theory.optimal_step)):
             step = result[f"{kind}_step"] = rule(**constants)
             bound = theory.stationarity_bound(step=step, **constants)
             result[f"{kind}_bound"] = bound if math.isfinite(bound) else None
-    result |= {
-        "states": mdp.states,
-        "actions": mdp.actions,
-        "gamma": mdp.gamma,
-        "episodes": episodes,
-    }
+    result |= {"states": mdp.states, "actions": mdp.actions, "gamma": mdp.gamma}
     norm = float((mdp.gradient(uniform) ** 2).sum())
     return result | {"optimal_objective": best, "objective": objective, "grad_norm_sq": norm}

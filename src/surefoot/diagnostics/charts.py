@@ -22,7 +22,8 @@ Floats = NDArray[np.float64]
 
 class Chart(NamedTuple):
     title: str
-    reading: str
+    topic: str
+    """Chooses the caption in the template."""
     traces: list[dict[str, Any]]
     logarithmic: bool = False
     x_title: str = "env steps"
@@ -43,10 +44,6 @@ def charts_of(view: RunView) -> list[Chart]:
     running = np.nancumsum(norms) / np.maximum(np.isfinite(norms).cumsum(), 1)
     shown = np.unique(np.linspace(0, len(steps) - 1, _POINTS, dtype=int))
     limit = [_line("bound", steps[[0, -1]], np.full(2, bound["bound"] or 0), _GREY, "dash")]
-    standing = "Here the theorem's conditions held, so the bound is a certificate."
-    if not bound["certificate"]:
-        reason = next(iter(bound["caveats"]), "too little was measured")
-        standing = f"Here it is only a guide: {reason}."
 
     def lines(points: int = _POINTS, **labels: str) -> list[dict[str, Any]]:
         pairs = zip(labels.items(), _COLOURS, strict=False)
@@ -57,49 +54,21 @@ def charts_of(view: RunView) -> list[Chart]:
         ]
 
     is_episodic = log.between("episode_return").size > 0
-    charts = [
-        Chart(
-            "Return" if is_episodic else "Reward for a step",
-            "It should rise and level off. Training samples its actions, so the greedy evaluation "
-            "is usually higher.",
-            lines(episode_return="training return") if is_episodic else lines(reward="reward"),
-        ),
-        Chart(
-            "Signal against noise",
-            "Where noise is far above signal, a step is mostly chance. That is usual late on; "
-            "from the start, it calls for a larger batch. A gap means that no signal was seen.",
-            lines(_NOISY_POINTS, grad_norm_sq="signal, ‖∇J‖²", grad_variance="noise, σ²"),
-            logarithmic=True,
-        ),
-        Chart(
-            "Step size and KL",
-            "KL is how far each update moved the policy. From about 0.001 to 0.2 is sound, and it "
-            "is meant to fall towards the end.",
-            lines(kl="KL", step_size="step size"),
-            logarithmic=True,
-        ),
-        Chart(
-            "Smoothness",
-            "The objective's curvature along the steps taken. The higher, the shorter a plain "
-            "gradient step must be.",
-            lines(smoothness="smoothness"),
-            logarithmic=True,
-        ),
-        Chart(
-            "Stationarity beside its bound",
-            "The mean squared gradient so far should end under the bound; it is missing where "
-            f"noise hides it. {standing}",
-            [
-                _line("mean ‖∇J‖²", steps[shown], running[shown], _COLOURS[0]),
-                *limit * bool(bound["bound"]),
-            ],
-            logarithmic=True,
-        ),
+    score = lines(episode_return="training return") if is_episodic else lines(reward="reward")
+    noise = lines(_NOISY_POINTS, grad_norm_sq="signal, ‖∇J‖²", grad_variance="noise, σ²")
+    reached = [
+        _line("mean ‖∇J‖²", steps[shown], running[shown], _COLOURS[0]),
+        *limit * bool(bound["bound"]),
     ]
-    # An algorithm need not measure all of these.
-    needs = ("step", "grad_variance", "kl", "smoothness", "grad_norm_sq")
-    known = [chart for chart, name in zip(charts, needs, strict=True) if name in log.rows[-1]]
-    return [*known, _time_chart(view.times)]
+    charts = [
+        Chart("Return" if is_episodic else "Reward for a step", "step", score),
+        Chart("Signal against noise", "grad_variance", noise, logarithmic=True),
+        Chart("Step size and KL", "kl", lines(kl="KL", step_size="step size"), logarithmic=True),
+        Chart("Smoothness", "smoothness", lines(smoothness="smoothness"), logarithmic=True),
+        Chart("Stationarity beside its bound", "grad_norm_sq", reached, logarithmic=True),
+    ]
+    # A topic is a column, which an algorithm need not have measured.
+    return [*(each for each in charts if each.topic in log.rows[-1]), _time_chart(view.times)]
 
 
 def comparison(groups: dict[str, list[RunView]]) -> Chart:
@@ -115,11 +84,7 @@ def comparison(groups: dict[str, list[RunView]]) -> Chart:
         band |= {"fill": "toself", "fillcolor": colour, "opacity": 0.15, "line": {"width": 0}}
         band |= {"showlegend": False, "hoverinfo": "skip"}
         traces += [band, _line(name, steps, middle, colour)]
-    reading = (
-        "The interquartile mean over seeds of the training return, with its 95% bootstrap "
-        "interval. Where bands overlap, or seeds are fewer than five, a difference may be chance."
-    )
-    return Chart("Return", reading, traces)
+    return Chart("Return", "comparison", traces)
 
 
 def _time_chart(times: dict[str, float]) -> Chart:
@@ -133,11 +98,7 @@ def _time_chart(times: dict[str, float]) -> Chart:
         "showlegend": False,
         "hoverinfo": "skip",
     }
-    reading = (
-        "Up to the last checkpoint. If collecting leads, a faster env or more cores will help; if "
-        "learning does, fewer epochs or a smaller network. Starting is mostly compiling."
-    )
-    return Chart("Where the time went", reading, [bars], x_title="seconds")
+    return Chart("Where the time went", "time", [bars], x_title="seconds")
 
 
 def _line(

@@ -53,9 +53,7 @@ def report(*runs: str | Path, out: str | Path | None = None) -> dict[str, Any]:
             raise SettingError(f"Cannot write {out}: {error.strerror}.") from error
     return {
         "file": out and str(out),
-        "findings": [
-            asdict(found) | {"run": each.name} for each in views for found in each.findings
-        ],
+        "findings": [asdict(one) | {"run": each.name} for each in views for one in each.findings],
         "runs": [{"run": each.name, "status": each.status, "error": each.error} for each in views],
         "methods": table,
     }

@@ -58,12 +58,7 @@ def stationarity_of(log: RunLog, mdp: MDP | None) -> Stationarity:
     step = fmean(steps) if log.traits["plain_gradient"] and steps else None
     bound = None
     if beta and sigma2 is not None and gap is not None:
-        constants: dict[str, Any] = {
-            "beta": beta,
-            "sigma2": sigma2,
-            "gap": gap,
-            "updates": len(rows),
-        }
+        constants: Any = {"beta": beta, "sigma2": sigma2, "gap": gap, "updates": len(rows)}
         step = theory.balanced_step(**constants) if step is None else step
         bound = theory.stationarity_bound(step=step, **constants)
     caveats = _caveats(log, mdp, exact, steps)

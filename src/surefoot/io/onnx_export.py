@@ -10,7 +10,8 @@ from jax import Array
 from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.spaces import KeyPath, leaves_of, nested
 from surefoot.errors import SettingError
-from surefoot.policies.policy import Policy, PolicyInput
+from surefoot.policies.policy import Policy, PolicyInput, require_policy
+from surefoot.user_code import import_extra
 
 _BATCH = "batch"
 
@@ -28,14 +29,8 @@ def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
     Example:
         >>> names = surefoot.export(run.policy, "policy.onnx")
     """
-    if not isinstance(policy, Policy):
-        raise SettingError(
-            f"export needs run.policy or surefoot.load(...), but got {type(policy).__name__}."
-        )
-    try:
-        from jax2onnx import to_onnx
-    except ModuleNotFoundError as error:
-        raise SettingError("Exporting needs a package: pip install jax2onnx") from error
+    require_policy(policy, "export")
+    to_onnx = import_extra("jax2onnx", "ONNX models", "jax2onnx").to_onnx
 
     inputs = _inputs(policy)
     outputs = [_name("action", keys) for keys in leaves_of(policy.actions.space)]

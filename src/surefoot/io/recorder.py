@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
-from surefoot.errors import SettingError
 from surefoot.io.run_folder import EPISODES, METRICS, TENSORBOARD, Row, RunFolder, json_line
 from surefoot.rollout.episodes import Episode
+from surefoot.user_code import import_extra
 
 _MIN_INTERVAL = 5.0  # seconds between checkpoints
 _MAX_TIME_SHARE = 0.01
@@ -83,8 +83,4 @@ class Recorder:
 
 
 def summary_writer() -> Any:
-    try:
-        from tensorboardX import SummaryWriter
-    except ModuleNotFoundError as error:
-        raise SettingError("TensorBoard logs need a package: pip install tensorboardX") from error
-    return SummaryWriter
+    return import_extra("tensorboardX", "TensorBoard logs", "tensorboardX").SummaryWriter

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from surefoot.envs.actions import Actions
 from surefoot.envs.observations import MASK_KEY, Features, Observations, StoredObs
+from surefoot.envs.sources import EnvSpec
 from surefoot.errors import SettingError, SpaceError
 from surefoot.math.arrays import array_module
 from surefoot.math.trees import pytree, static
@@ -193,6 +194,13 @@ class Policy:
             return jax.tree.map(np.asarray, self).apply
         return partial(_apply_compiled, self)
 
+    def require_spaces(self, spec: EnvSpec) -> None:
+        for role in ("observations", "actions"):
+            if (own := getattr(self, role).space) != (other := getattr(spec, role).space):
+                raise SpaceError(
+                    f"The policy's {role[:-1]} space is {own}, but the env's is {other}."
+                )
+
     def checked_memory(self, state: ArrayLike | None, batch: tuple[int, ...]) -> Array | None:
         if not self.lstm_size:
             return None
@@ -232,6 +240,12 @@ class Policy:
         if not actions.has_legal(flat).all():
             raise SpaceError("The action mask leaves no legal action.")
         return flat
+
+
+def require_policy(given: object, caller: str) -> None:
+    if not isinstance(given, Policy):
+        kind = type(given).__name__
+        raise SettingError(f"{caller} needs run.policy or surefoot.load(...), but got {kind}.")
 
 
 @jax.jit

@@ -1,21 +1,39 @@
-"""The interface of a collector, and the rules that all collectors share."""
+"""The interface of a collector, and what all share: endings, masks and the actions' noise."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jaxtyping import Array, Float, ScalarLike
 from numpy.typing import NDArray
 
+from surefoot.envs.actions import Actions
 from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.sources import EnvSpec
 from surefoot.policies.policy import Policy
-from surefoot.rollout.noise import WHITE_NOISE, Noise
 from surefoot.rollout.trajectory import Trajectory
 
+_PERTURBATION_STEPS = 16
+_ENVS_PER_PERTURBED = 4
 NO_LIMIT = 0
+
+
+class Noise(NamedTuple):
+    """How to explore further than white noise, which cancels itself from step to step."""
+
+    correlation: float = 0.0
+    """Of a continuous action's noise from one step to the next, within a rollout."""
+    perturbation: float = 0.0
+    """In one env of four, actions get a random offset of this many stds, held for 16 steps."""
+
+
+WHITE_NOISE = Noise()
 
 
 @dataclass(frozen=True)
@@ -99,3 +117,36 @@ def blank_trajectory(
 
 def blank_memory(rollout: RolloutSpec, rows: tuple[int, ...], xp: ModuleType) -> Array | None:
     return xp.zeros((*rows, rollout.memory_size), np.float32) if rollout.memory_size else None
+
+
+def correlated_noise(white: Float[Array, "time ..."], rho: ScalarLike) -> Array:
+    """n_t = ρ n_{t−1} + √(1−ρ²) ε_t. Each row is still standard normal."""
+
+    def advance(last: Array, fresh: Array) -> tuple[Array, Array]:
+        return rho * last + jnp.sqrt(1 - rho**2) * fresh, last
+
+    return jax.lax.scan(advance, white[0], jnp.roll(white, -1, axis=0))[1]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def action_noise(
+    actions: Actions, rollout: RolloutSpec, seeds: Array, count: int, noise: Noise
+) -> tuple[Float[Array, "time env noise"], Float[Array, "time env noise"] | None]:
+    """The noise of rollout number `count`, and any perturbations."""
+    length = rollout.length
+    if rollout.greedy:
+        return jnp.zeros((length, rollout.num_envs, actions.noise_size), jnp.float32), None
+    held = math.ceil(length / _PERTURBATION_STEPS) if rollout.correlated_noise else 0
+
+    def for_env(seed: Array) -> Array:
+        return actions.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
+
+    drawn = jax.vmap(for_env, out_axes=1)(seeds)
+    if not rollout.correlated_noise:
+        return drawn, None
+    is_perturbed = np.arange(rollout.num_envs)[None, :, None] % _ENVS_PER_PERTURBED == 0
+    offsets = drawn[length + np.arange(length) // _PERTURBATION_STEPS]
+    return (
+        correlated_noise(drawn[:length], jnp.float32(noise.correlation)),
+        jnp.where(is_perturbed, jnp.float32(noise.perturbation) * offsets, 0),
+    )

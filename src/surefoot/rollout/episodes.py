@@ -82,13 +82,8 @@ class EpisodeTracker:
 
         order = np.argsort(time, kind="stable")[: len(time) - num_envs]
         copy, time = copy[order], time[order]
-        columns = (
-            copy,
-            steps_by_row[time],
-            returns[order],
-            lengths[order],
-            rows.abandoned[time, copy],
-        )
+        abandoned = rows.abandoned[time, copy]
+        columns = copy, steps_by_row[time], returns[order], lengths[order], abandoned
         logged = [
             {key: float(last[at]) for key, last in info.items() if not np.isnan(last[at])}
             for at in order.tolist()

@@ -13,8 +13,14 @@ from numpy.typing import NDArray
 from surefoot.envs.observations import StoredObs
 from surefoot.envs.sources import EnvSpec
 from surefoot.policies.policy import Policy, PolicyInput
-from surefoot.rollout.collector import RolloutSpec, blank_memory, blank_trajectory
-from surefoot.rollout.noise import WHITE_NOISE, Noise, action_noise
+from surefoot.rollout.collector import (
+    WHITE_NOISE,
+    Noise,
+    RolloutSpec,
+    action_noise,
+    blank_memory,
+    blank_trajectory,
+)
 from surefoot.rollout.trajectory import Trajectory
 
 

@@ -20,13 +20,15 @@ from surefoot.math.trees import from_arrays, shard, to_arrays
 from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
 from surefoot.rollout.collector import (
     NO_LIMIT,
+    WHITE_NOISE,
+    Noise,
     RolloutSpec,
+    action_noise,
     blank_memory,
     blank_trajectory,
     episode_flags,
     find_mask,
 )
-from surefoot.rollout.noise import WHITE_NOISE, Noise, action_noise
 from surefoot.rollout.trajectory import Trajectory
 
 AnyEnv: TypeAlias = Callable[[Array], Array | bool]

@@ -19,7 +19,6 @@ from surefoot.math import trees
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import blank_trajectory
 from surefoot.rollout.trajectory import Trajectory
-from surefoot.training.evaluation import require_same_spaces
 from surefoot.training.plan import Plan
 from surefoot.training.random_streams import Stream, generator
 
@@ -32,7 +31,7 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
     network: dict[str, Any] = {"lstm_size": settings.lstm_size or 0, "module": plan.actor_module}
     policy = Policy.create(spec.observations, spec.actions, settings.hidden or (), rng, **network)
     if warm_start:
-        require_same_spaces(warm_start.policy, spec)
+        warm_start.policy.require_spaces(spec)
         policy = schema.filled(policy, schema.named_arrays(warm_start.policy))
     with jax.enable_x64(False):
         state = plan.algorithm.init(policy, blank_trajectory(spec, plan.rollout, np), rng)

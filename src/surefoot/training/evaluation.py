@@ -14,9 +14,8 @@ from surefoot._runtime.compiling import compilation_cache, one_blas_thread
 from surefoot._runtime.env_workers import checked_workers
 from surefoot._runtime.runtime import Runtime
 from surefoot.envs.loading import open_env
-from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
-from surefoot.errors import SettingError, SpaceError
-from surefoot.policies.policy import Policy
+from surefoot.envs.sources import EnvSource, JaxEnvSource
+from surefoot.policies.policy import Policy, require_policy
 from surefoot.rollout.collector import RolloutSpec
 from surefoot.rollout.episodes import Episode, EpisodeTracker, mean_info
 from surefoot.rollout.trajectory import require_usable
@@ -80,10 +79,7 @@ def evaluate(
     Example:
         >>> mean = surefoot.evaluate(run.policy, "CartPole-v1", episodes=50).mean
     """
-    if not isinstance(policy, Policy):
-        raise SettingError(
-            f"evaluate needs run.policy or surefoot.load(...), but got {type(policy).__name__}."
-        )
+    require_policy(policy, "evaluate")
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "log_info": log_info}
     given |= {"stochastic": not deterministic, "workers": workers}
     settings = validated(EvaluationSettings, given)
@@ -95,7 +91,7 @@ def evaluate(
 def evaluate_on(
     policy: Policy, source: EnvSource, settings: EvaluationSettings, runtime: Runtime
 ) -> Evaluation:
-    require_same_spaces(policy, source.spec)
+    policy.require_spaces(source.spec)
     max_steps = settings.max_steps or source.spec.time_limit or _STEP_CAP
     played = _play(policy, source, replace(settings, max_steps=max_steps), runtime)
     returns = np.array([episode.total_reward for episode in played])
@@ -104,26 +100,11 @@ def evaluate_on(
         error = returns.std(ddof=1) / math.sqrt(len(played))
         margin = float(scipy.special.stdtrit(len(played) - 1, 0.975) * error)
         low, high = mean - margin, mean + margin
+    length = float(np.mean([episode.length for episode in played]))
+    capped, info = sum(each.abandoned for each in played), mean_info(played, settings.log_info)
     return Evaluation(
-        mean=mean,
-        low=low,
-        high=high,
-        episodes=len(played),
-        mean_length=float(np.mean([episode.length for episode in played])),
-        capped=sum(episode.abandoned for episode in played),
-        max_steps=max_steps,
-        info=mean_info(played, settings.log_info),
-        returns=tuple(returns.tolist()),
+        mean, low, high, len(played), length, capped, max_steps, info, tuple(returns.tolist())
     )
-
-
-def require_same_spaces(policy: Policy, spec: EnvSpec) -> None:
-    for role, trained, offered in (
-        ("observation", policy.observations.space, spec.observations.space),
-        ("action", policy.actions.space, spec.actions.space),
-    ):
-        if trained != offered:
-            raise SpaceError(f"The policy's {role} space is {trained}, but the env's is {offered}.")
 
 
 def _play(

@@ -20,9 +20,8 @@ from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
 from surefoot.policies.normalizer import observe
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import NO_LIMIT, blank_trajectory
+from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, blank_trajectory
 from surefoot.rollout.episodes import Episode, EpisodeTracker
-from surefoot.rollout.noise import WHITE_NOISE
 from surefoot.rollout.trajectory import Trajectory, require_usable
 from surefoot.training.algorithm_adapter import initial_state, staged, with_fields
 from surefoot.training.budget import Budget, Schedule, Usage
@@ -67,11 +66,8 @@ class TrainingLoop:
         self, plan: Plan, source: EnvSource, runtime: Runtime, warm_start: WarmStart | None = None
     ) -> None:
         self.plan, self._source, self._runtime = plan, source, runtime
-        self._rollout, self._budget, self._traits = (
-            plan.rollout,
-            Budget.of(plan.settings),
-            plan.traits,
-        )
+        self._rollout, self._traits = plan.rollout, plan.traits
+        self._budget = Budget.of(plan.settings)
         self._learn = partial(learn, staged(plan.algorithm))
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
         self.state = runtime.devices.place(initial_state(plan, warm_start))

@@ -9,7 +9,7 @@ from functools import partial
 
 from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.interrupts import deferred_interrupts
-from surefoot._runtime.restarting_worker import with_restarts
+from surefoot._runtime.ray_cluster import with_restarts
 from surefoot._runtime.seed_scheduler import schedule_seeds
 from surefoot.envs.loading import open_env
 from surefoot.training.budget import limits_of

@@ -13,8 +13,7 @@ from surefoot.algorithms.protocol import Algorithm, Task, Traits, traits_of
 from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
 from surefoot.errors import SettingError
 from surefoot.policies.custom_network import build_module
-from surefoot.rollout.collector import RolloutSpec
-from surefoot.rollout.noise import Noise
+from surefoot.rollout.collector import Noise, RolloutSpec
 from surefoot.settings import ALGORITHM_SETTINGS, Settings, validated
 from surefoot.tabular.mdp import MDP
 from surefoot.training.budget import Budget
@@ -76,7 +75,8 @@ class Plan:
 
     def noise_at(self, spent: float) -> Noise | None:
         schedule = getattr(self.algorithm, "exploration_noise", None)
-        return schedule(self.spec.actions, spent) if schedule else None
+        actions = self.spec.actions
+        return schedule(actions, spent) if schedule and not actions.choices else None
 
     @property
     def traits(self) -> Traits:

@@ -117,8 +117,6 @@ class Seeds:
             "seconds": self.seconds,
             "eval_return": self.evaluation and self.evaluation.iqm,
             "evaluation": self.evaluation and asdict(self.evaluation),
-            "findings": [
-                found | {"seed": run["seed"]} for run in each for found in run["findings"]
-            ],
+            "findings": [one | {"seed": run["seed"]} for run in each for one in run["findings"]],
             "seeds": each,
         }

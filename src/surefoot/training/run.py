@@ -14,7 +14,7 @@ from surefoot.io.run_folder import Row, RunFolder
 from surefoot.io.saved_policy import read_policy
 from surefoot.policies.policy import Policy
 from surefoot.settings import EvaluationSettings
-from surefoot.training.evaluation import Evaluation, evaluate_on, require_same_spaces
+from surefoot.training.evaluation import Evaluation, evaluate_on
 from surefoot.training.job import RunContext
 from surefoot.training.loop import TrainingLoop
 from surefoot.training.metrics import settled_return
@@ -50,7 +50,7 @@ class SeedRun:
         )
         self._rows: list[Row] = []
         self._callback = resolve_function(settings.callback) if settings.callback else None
-        require_same_spaces(self._loop.state.policy, context.eval_source.spec)
+        self._loop.state.policy.require_spaces(context.eval_source.spec)
         if settings.tensorboard:
             summary_writer()
 
@@ -78,7 +78,7 @@ class SeedRun:
 
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
-        require_same_spaces(read_policy(saved, plan.actor_module), plan.spec)
+        read_policy(saved, plan.actor_module).require_spaces(plan.spec)
         self._loop.restore(saved)
         self._rows = folder.read_metrics()[: self._loop.metrics.updates]
 
