@@ -1,3 +1,4 @@
+import doctest
 import re
 import runpy
 from dataclasses import fields
@@ -21,6 +22,36 @@ def test_an_example_trains(code, tmp_path, monkeypatch):
     assert names["run"].metrics
     undocumented = [name for name in names["run"].metrics[-1] if f"`{name}`" not in MANUAL]
     assert not undocumented
+
+
+def test_the_api_reference_is_current():
+    generated = runpy.run_path(ROOT / "docs" / "make_api.py")["reference"]()
+    assert (ROOT / "docs" / "api.md").read_text("utf-8") == generated, "Run python docs/make_api.py"
+
+
+@pytest.mark.usefixtures("foreign_jax_code")
+def test_the_docstrings_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"surefoot": surefoot}
+    for call in ("train", "resume", "load", "evaluate", "report", "export"):
+        for example in doctest.DocTestParser().get_examples(getattr(surefoot, call).__doc__):
+            exec(example.source, names)
+    assert names["run"].steps == 10_000
+    assert names["names"] == {"inputs": ["obs"], "outputs": ["action"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "most_lines", "least_return"),
+    [("custom_loss", 30, 475), ("custom_algorithm", 90, 100)],
+)
+def test_the_examples_of_extending_learn_with_public_names_alone(name, most_lines, least_return):
+    text = (path := ROOT / "examples" / f"{name}.py").read_text("utf-8")
+    assert len(text.splitlines()) <= most_lines
+    assert set(re.findall(r"(?:from|import) (surefoot\S*)", text)) == {
+        "surefoot",
+        "surefoot.algorithms",
+    }
+    assert runpy.run_path(path)["main"]().evaluation.mean > least_return
 
 
 def test_every_setting_is_documented():

@@ -1,9 +1,12 @@
+import inspect
+from dataclasses import fields
+
 import numpy as np
 import pytest
 
 import surefoot
 from surefoot.algorithms import defaults
-from surefoot.settings import Settings, validated
+from surefoot.settings import Settings, TrainKeywords, validated
 from tests.toy_envs import Counting
 
 
@@ -31,6 +34,8 @@ def test_steps_in_every_spelling(steps):
         ({"seed": -1}, "seed must be"),
         ({"hidden": 64}, "hidden must be a list"),
         ({"hidden": (64, 0)}, "Each item of hidden"),
+        ({"lstm_size": 8}, "lstm_size would have no effect"),
+        ({"algo": 7}, "must have the methods init and update"),
         ({"clip_range": 0.1}, "clip_range would have no effect on auto"),
         ({"algo": "ppo", "learning_rate": 0.1, "target_kl": 0.1}, "target_kl would have no effect"),
         ({"algo": "trpo", "learning_rate": 0.1}, "learning_rate would have no effect"),
@@ -54,3 +59,9 @@ def test_a_wrong_setting_is_named_and_nothing_is_written(settings, message, tmp_
 @pytest.mark.parametrize(("time_limit", "horizon"), [(50, 100), (400, 400), (None, 1000)])
 def test_the_default_horizon_stops_at_the_time_limit(time_limit, horizon):
     assert defaults.gamma(10**6, terminates=False, time_limit=time_limit) == 1 - 1 / horizon
+
+
+def test_editors_and_notebooks_see_every_setting():
+    names = {each.name for each in fields(Settings)} | {"out"}
+    assert TrainKeywords.__annotations__.keys() | {"seeds"} == names
+    assert inspect.signature(surefoot.train).parameters.keys() == names | {"env"}

@@ -167,9 +167,10 @@ def constant_with_limit():
 def new_policy(observation_space, action_space, hidden=(), memory=False, **options):
     seen = Observations(observation_space_from(observation_space))
     acted = Actions(action_space_from(action_space))
-    return Policy.create(
+    policy = Policy.create(
         seen, acted, hidden, np.random.default_rng(0), lstm_size=64 * memory, **options
     )
+    return jax.device_put(policy)
 
 
 def jittered(tree, seed=0):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import surefoot
+from surefoot.algorithms import PPO, REINFORCE
 from surefoot.cli.flags import parse, values_of
 from surefoot.diagnostics.rules import diagnose
 from tests.rows import made_up
@@ -68,6 +69,20 @@ def test_a_time_limit_that_was_given_is_suspected_even_if_episodes_end_sooner():
     silent = FAULTS["no-reward-signal"] | {"episode_length": lambda done: 4 + done}
     (finding,) = diagnose(made_up(settings=given, **silent))
     assert finding.settings == {"env_kwargs": {"max_episode_steps": 50}}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "fault", "advice"),
+    [
+        (REINFORCE(), "noise-dominated", {"num_envs"}),
+        (PPO(), "step-too-large", {"learning_rate", "target_kl"}),
+        (object(), "entropy-collapse", set()),
+    ],
+)
+def test_advice_follows_the_traits_whatever_the_name(algorithm, fault, advice):
+    columns = FAULTS[fault] | {"settings": FAULTS[fault].get("settings", {}) | {"algo": "a.py:B"}}
+    (finding,) = diagnose(made_up(algorithm=algorithm, **columns))
+    assert finding.settings.keys() == advice
 
 
 def test_a_real_run_gives_its_findings_in_python_and_in_a_notebook():

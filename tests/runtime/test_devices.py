@@ -14,6 +14,7 @@ import surefoot
 from surefoot._runtime.devices import Devices
 from surefoot.algorithms import defaults
 from surefoot.envs.loading import open_env
+from tests.toy_algorithm import Momentum
 from tests.toy_envs import JaxCounting, JaxIdentity, close_weights
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +23,7 @@ ENV = "tests.runtime.test_devices:identity"
 # JAX's devices are fixed as it starts, so these run in a process of their own.
 ON_FOUR = f"""
 import sys, surefoot
+from tests.toy_algorithm import Momentum
 from surefoot._runtime.devices import Devices
 
 out, small, shapes, fetch = sys.argv[1], {SMALL}, set(), Devices.to_host
@@ -33,6 +35,7 @@ def spy(devices, rows, observations):
 Devices.to_host = spy
 for name, env, algo in (("auto", "{ENV}", "auto"), ("ppo", "CartPole-v1", "ppo")):
     surefoot.train(env, algo=algo, updates=1, devices=4, out=f"{{out}}/{{name}}", **small)
+surefoot.train("{ENV}", algo=Momentum(), updates=1, devices=4, out=f"{{out}}/own", **small)
 assert shapes == {{(16, 1)}}, shapes
 surefoot.resume(f"{{out}}/begun", env="{ENV}", devices=3)
 """
@@ -59,6 +62,8 @@ def test_an_update_on_four_devices_is_that_on_one_and_checkpoints_fit_any_number
             "begun": train(ENV, updates=2),
         }
     assert process.returncode == 0
+    own = train(ENV, algo=Momentum(), updates=1)
+    assert close_weights(surefoot.load(tmp_path / "own"), own.policy)
     for name, run in expected.items():
         sharded = surefoot.resume(tmp_path / name, env=run.log.config["env"])
         assert close_weights((sharded.policy, sharded.critic), (run.policy, run.critic))

@@ -47,13 +47,13 @@ class Critic:
     ) -> Self:
         """A critic of what `policy` observes and remembers. `module` replaces the hidden layers."""
         observations, memory = policy.observations, policy.memory_size
-        if module is not None:
-            custom = CustomNetwork.create(module, "critic", observations, 1, memory)
-            return cls(replace(custom, layers=(Dense.create(1, 1, 0, rng),)), Moments.empty())
-        network = Network.create(
-            observations, hidden, 1, rng, activation=_rms_norm_relu, memory_inputs=memory
-        )
-        return cls(network, Moments.empty())
+        network: Network | CustomNetwork
+        if module is None:
+            network = Network.create(observations, hidden, 1, rng, 0, memory, _rms_norm_relu)
+        else:
+            network = CustomNetwork.create(module, "critic", observations, 1, memory)
+            network = replace(network, layers=(Dense.create(1, 1, 0, rng),))
+        return jax.device_put(cls(network, Moments.empty()))
 
     def __call__(self, features: Features) -> Float[Array, "*batch"]:
         return self.targets.mean + self.targets.std * self.network(features)[..., 0]

@@ -5,7 +5,7 @@ call has started. Such functions are annotated with JAX's `Array`, and accept ei
 """
 
 from types import ModuleType
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,3 +35,8 @@ def clip(values: Array, low: Array | float, high: Array | float) -> Array:
 def concatenate(parts: list[Array]) -> Array:
     """Join along the last axis."""
     return parts[0] if len(parts) == 1 else array_module(parts[-1]).concatenate(parts, axis=-1)
+
+
+def host_zeros(shape: int | tuple[int, ...]) -> Any:
+    """First weights are built in NumPy, and go to a device all at once."""
+    return np.zeros(shape, np.float32)

@@ -5,14 +5,12 @@ Nothing here adds an epsilon in the data's units, so results do not depend on th
 
 from typing import Self
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Scalar
 
-from surefoot.math.arrays import broadcast_rows
+from surefoot.math.arrays import broadcast_rows, host_zeros
 from surefoot.math.trees import pytree
 
 # A float32 spread below this share of the mean is rounding, not variation.
@@ -42,8 +40,7 @@ class Moments:
 
     @classmethod
     def empty(cls, shape: tuple[int, ...] = ()) -> Self:
-        zeros = jax.device_put(np.zeros(shape, np.float32))
-        return cls(jax.device_put(np.float32(0)), zeros, zeros)
+        return cls(host_zeros(()), host_zeros(shape), host_zeros(shape))
 
     @classmethod
     def of(cls, values: Array, valid: Array) -> Self:

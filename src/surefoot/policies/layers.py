@@ -1,7 +1,7 @@
 """Layers. All weights are in a `Dense` or a `Embedding`, whose Fisher matrix can be factored."""
 
 import math
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from surefoot.envs.spaces import Image
-from surefoot.math.arrays import array_module, broadcast_rows, concatenate
+from surefoot.math.arrays import array_module, broadcast_rows, concatenate, host_zeros
 from surefoot.math.trees import pytree, static
 
 _FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
@@ -25,8 +25,7 @@ class Dense:
 
     @classmethod
     def create(cls, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Self:
-        bias = jax.device_put(np.zeros(outputs, np.float32))
-        return cls(_orthogonal((inputs, outputs), gain, rng), bias)
+        return cls(_orthogonal((inputs, outputs), gain, rng), host_zeros(outputs))
 
     def __call__(self, inputs: Array) -> Array:
         product = inputs @ self.weight
@@ -62,9 +61,9 @@ class Convolution:
     @classmethod
     def create(cls, channels: int, outputs: int, stride: int, rng: np.random.Generator) -> Self:
         tile = stride**2 * channels
-        window = np.asarray(_orthogonal((4 * tile, outputs), np.sqrt(2), rng))
-        weight, bias = np.hstack(np.split(window, 4)), np.zeros(4 * outputs, np.float32)
-        return cls(Dense(*jax.device_put((weight, bias))), stride)
+        window = _orthogonal((4 * tile, outputs), np.sqrt(2), rng)
+        weight: Any = np.hstack(np.split(window, 4))
+        return cls(Dense(weight, host_zeros(4 * outputs)), stride)
 
     def __call__(self, image: Array) -> Array:
         *batch, height, width, channels = image.shape
@@ -123,11 +122,11 @@ def _sigmoid(inputs: Array) -> Array:
     return 0.5 + 0.5 * array_module(inputs).tanh(0.5 * inputs)
 
 
-def _orthogonal(shape: tuple[int, int], gain: float, rng: np.random.Generator) -> Array:
+def _orthogonal(shape: tuple[int, int], gain: float, rng: np.random.Generator) -> Any:
     if not gain:
-        return jax.device_put(np.zeros(shape, np.float32))
+        return host_zeros(shape)
     tall = np.linalg.qr(rng.normal(size=(max(shape), min(shape)))).Q
-    return jax.device_put((gain * (tall if tall.shape == shape else tall.T)).astype(np.float32))
+    return (gain * (tall if tall.shape == shape else tall.T)).astype(np.float32)
 
 
 @pytree

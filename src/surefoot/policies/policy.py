@@ -17,7 +17,7 @@ from surefoot.envs.actions import Actions
 from surefoot.envs.observations import MASK_KEY, Features, Observations, StoredObs
 from surefoot.envs.sources import EnvSpec
 from surefoot.errors import SettingError, SpaceError
-from surefoot.math.arrays import array_module
+from surefoot.math.arrays import array_module, host_zeros
 from surefoot.math.trees import pytree, static
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.distributions import MASKED, Categorical, Distribution, Gaussian, Mixed
@@ -111,11 +111,10 @@ class Policy:
             network = Network.create(observations, hidden, actions.outputs, rng, lstm_size)
         else:
             network = CustomNetwork.create(module, "actor", observations, actions.outputs)
-        log_std = None
-        if size := actions.continuous:
-            log_std = jax.device_put(np.full(size, initial_log_std(size), np.float32))
+        size = actions.continuous
+        log_std = host_zeros(size) + initial_log_std(size) if size else None
         normalizer = Normalizer.empty(observations.box_size) if observations.box_size else None
-        saw_masks = jax.device_put(np.bool_(False))
+        saw_masks = host_zeros(()).astype(bool)
         return cls(Actor(network, log_std, actions), normalizer, saw_masks, observations)
 
     @property
@@ -127,7 +126,7 @@ class Policy:
         """Widths of the hidden layers, or None for the user's own network."""
         return self.actor.network.hidden if isinstance(self.actor.network, Network) else None
 
-    @property
+    @cached_property
     def lstm_size(self) -> int:
         """Cells in the LSTM, or 0 without one. A `state` has twice as many numbers."""
         network = self.actor.network

@@ -34,7 +34,9 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
         warm_start.policy.require_spaces(spec)
         policy = schema.filled(policy, schema.named_arrays(warm_start.policy))
     with jax.enable_x64(False):
-        state = plan.algorithm.init(policy, blank_trajectory(spec, plan.rollout, np), rng)
+        state = plan.algorithm.init(
+            jax.device_put(policy), blank_trajectory(spec, plan.rollout, np), rng
+        )
     leaves = jax.tree.leaves(state)
     has_arrays = all(isinstance(leaf, jax.Array | np.ndarray | Number) for leaf in leaves)
     if not (isinstance(getattr(state, "policy", None), Policy) and has_arrays):
