@@ -26,8 +26,9 @@ def main(
     """Print interquartile means with bootstrap intervals.
 
     Args:
-        methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale
-            and obs_scale; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
+        methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale,
+            obs_scale, reward_outlier and obs_outlier; random; or the peers zoo-ppo, sb3-ppo and
+            sb3-trpo.
         tasks: Env ids.
         seeds: Keep these apart from the seeds that you develop on.
         steps: Left out, each task's own budget, and at most 200k for a peer.

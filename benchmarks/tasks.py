@@ -1,5 +1,7 @@
 """The tasks of the learning benchmark, and disguises that should make no difference."""
 
+import itertools
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,3 +41,24 @@ def _make_disguised(task: str, reward_scale: float, obs_scale: float) -> gym.Env
         return env
     space = gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape, np.float64)
     return gym.wrappers.TransformObservation(env, lambda obs: obs_scale * (obs + 50.0), space)
+
+
+def with_outlier(task: str, step: int, obs: float | None, reward: float | None) -> Any:
+    """A factory whose envs, between them, give this reading or this reward once."""
+    return partial(_Outlier, task, itertools.count(-step), obs, reward)
+
+
+class _Outlier(gym.Wrapper[Any, Any, Any, Any]):
+    def __init__(
+        self, task: str, steps: Iterator[int], obs: float | None, reward: float | None
+    ) -> None:
+        super().__init__(gym.make(task))
+        self._steps, self._obs, self._reward = steps, obs, reward
+
+    def step(self, action: Any) -> Any:
+        obs, reward, *rest = self.env.step(action)
+        if next(self._steps):
+            return obs, reward, *rest
+        if self._obs:
+            obs = np.where(np.arange(len(obs)) == self.np_random.integers(len(obs)), self._obs, obs)
+        return obs, self._reward or reward, *rest

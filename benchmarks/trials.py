@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from benchmarks.tasks import disguised
+from benchmarks.tasks import disguised, with_outlier
 
 PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
 PEERS_PYTHON = Path(".venv-peers/sb3/bin/python")
@@ -55,8 +55,15 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     scale = settings.pop("reward_scale", 1)
     env = disguised(trial.task, scale, settings.pop("obs_scale", 1))
     settings |= {"steps": trial.steps, "seed": trial.seed, "eval_episodes": 0}
+    trained_on, outliers = (
+        env,
+        [settings.pop(f"{kind}_outlier", None) for kind in ("obs", "reward")],
+    )
+    if any(outliers):
+        step = np.random.default_rng(trial.seed).integers(trial.steps)
+        trained_on, settings["workers"] = with_outlier(trial.task, step, *outliers), 0
     with tempfile.TemporaryDirectory() as folder:
-        run = surefoot.train(env, algo=algo, out=folder, **settings)
+        run = surefoot.train(trained_on, algo=algo, out=folder, **settings)
         log = map(json.loads, Path(folder, "episodes.jsonl").read_text().splitlines())
     # Episodes of a thousand steps are costly, and vary less.
     episodes = EVALUATION_EPISODES * (10 if run.metrics[-1]["episode_length"] < 400 else 1)

@@ -1,5 +1,7 @@
 """Small envs whose right answers are known."""
 
+from dataclasses import replace
+
 import gymnasium as gym
 import jax
 import jax.numpy as jnp
@@ -173,6 +175,14 @@ def new_policy(observation_space, action_space, hidden=(), memory=False, **optio
     return jax.device_put(policy)
 
 
+def observing(policy, *batches):
+    """The policy after its normalizer has seen these batches of observations."""
+    for batch in batches:
+        raw, _ = policy.observations.checked(batch)
+        policy = replace(policy, normalizer=policy.normalizer.update(policy.observations, raw))
+    return policy
+
+
 def jittered(tree, seed=0):
     rng = np.random.default_rng(seed)
     return jax.tree.map(lambda leaf: leaf + 0.3 * np.float32(rng.normal(size=leaf.shape)), tree)
@@ -185,4 +195,5 @@ def same_weights(left, right):
 
 def close_weights(left, right):
     pairs = zip(jax.tree.leaves(left), jax.tree.leaves(right), strict=True)
-    return all(np.allclose(*pair, rtol=1e-3, atol=1e-4) for pair in pairs)
+    numbers = (pair for pair in pairs if pair[0].dtype != np.uint32)  # and not a normalizer's bits
+    return all(np.allclose(*pair, rtol=1e-3, atol=1e-4) for pair in numbers)

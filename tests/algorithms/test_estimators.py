@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from surefoot._runtime.runtime import Runtime
-from surefoot.algorithms import GAE, MonteCarlo, Transitions
+from surefoot.algorithms import GAE, MonteCarlo, Transitions, discounted_sum
 from surefoot.algorithms.gae import next_values
 from surefoot.algorithms.gradient_stats import curvature, signal_and_noise
 from surefoot.envs.loading import open_env
@@ -38,9 +38,11 @@ class Sample:
         collector.reset(np.arange(EPISODES, dtype=np.uint32), np.full(EPISODES, length, np.int32))
         self.steps = Transitions.of(collector.collect(self.policy, length), self.policy)
 
-    def gradients(self, critic=None, group=1, *, discounted=True, leave_one_out=False):
+    def gradients(
+        self, critic=None, group=1, estimator=None, *, discounted=True, leave_one_out=False
+    ):
         """One estimate for each `group` of episodes."""
-        estimator = MonteCarlo(self.mdp.gamma, discounted, leave_one_out)
+        estimator = estimator or MonteCarlo(self.mdp.gamma, discounted, leave_one_out)
 
         def gradient(steps):
             batch = estimator.estimate(critic, steps).batch
@@ -98,10 +100,39 @@ def test_leave_one_out_is_unbiased_even_for_two_episodes(seed):
 
 def test_a_mean_over_the_same_episodes_would_shrink_the_gradient():
     bandit = MDP(np.ones((1, 2, 1)), [[0, 1]], 0, [1])
-    rows = Sample(bandit, [[0, 0]]).steps
-    reward, action = (np.asarray(each, float).reshape(-1, 4) for each in (rows.reward, rows.action))
-    shrunk = ((reward - reward.mean(1, keepdims=True)) * (action - 0.5)).mean(1)
-    assert_mean(shrunk, (1 - 1 / 4) * bandit.gradient([[0, 0]])[0, 1])
+    sample, exact = Sample(bandit, [[0, 0]]), bandit.gradient([[0, 0]])
+    assert_mean(sample.gradients(group=4, leave_one_out=True), exact)
+    # GAE centres its batch, which costs a share of 1/rows.
+    assert_mean(sample.gradients(as_critic([0.0]), 4, GAE(0, 1)), (1 - 1 / 4) * exact)
+
+
+@pytest.mark.parametrize(("gae_lambda", "is_true"), [(0, True), (0.8, True), (1, False)])
+def test_gaes_weights_give_the_exact_gradient(gae_lambda, is_true):
+    """With the true values at any λ, and with wrong ones at λ = 1. Episodes end by themselves."""
+    rng = np.random.default_rng(2)
+    chances = rng.dirichlet([1, 1, 1, 3], (4, 2))
+    mdp = MDP(chances, rng.normal(size=(4, 2)), 1, [0.5, 0.5, 0, 0], terminal=[3])
+    sample = Sample(mdp, rng.normal(size=mdp.logits_shape), length=60)
+    critic = as_critic(mdp.values(sample.logits) if is_true else rng.normal(size=4))
+    gradients = sample.gradients(critic, 500, GAE(1, gae_lambda))
+    assert_mean(gradients, mdp.gradient(sample.logits))
+    assert gradients.std(0).max() < 0.3 * np.abs(mdp.gradient(sample.logits)).max()
+
+
+def test_explained_variance_scores_the_critic_against_real_rewards():
+    rng = np.random.default_rng(0)
+    reward, never = np.float32(rng.normal(size=(64, 200))), np.zeros((64, 200), bool)
+    last = never | (np.arange(64) % 8 == 7)[:, None]
+    true = discounted_sum(reward, last, 0.99)
+
+    def score(value, ended):
+        features = Features(jnp.asarray(value)), Features(jnp.roll(value, -1, axis=0))
+        steps = Transitions(*features, 0, reward, *jnp.array([ended, ended, ~never]), None)
+        return GAE(0.99, 0.8).estimate(lambda seen: seen.vector, steps).explained_variance
+
+    assert score(true, last) == pytest.approx(1, abs=1e-4)
+    assert score(true / 2, last) == pytest.approx(0.75, abs=1e-4)
+    assert score(np.float32(rng.normal(size=reward.shape).cumsum(0)), never) < 0.02
 
 
 def test_gae_is_unbiased_with_the_true_values():

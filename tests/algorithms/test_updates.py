@@ -15,7 +15,7 @@ from surefoot.algorithms import (
     clipped_loss,
 )
 from surefoot.algorithms.batch import Batch
-from surefoot.algorithms.critics import Critic
+from surefoot.algorithms.critics import Critic, CriticRegression
 from surefoot.algorithms.exploration import Exploration
 from surefoot.algorithms.parts import StepContext
 from surefoot.algorithms.ppo import PPOEpochs
@@ -146,10 +146,66 @@ def test_at_the_old_policy_ppo_has_the_ordinary_gradient():
     assert share == 0
 
 
+def test_ppo_scores_correlated_noise_as_its_old_log_probabilities_do():
+    actor, batch = actor_and_batch(CONTINUOUS)
+    batch = batch._replace(correlation=jnp.full(SHAPE, 0.5).at[0].set(0))
+    ppo = PPOEpochs(clipped_loss, 0.2, 0, 2, 4, 1e-9, None, 0.5)
+    assert jax.jit(ppo.step)(ppo.init(actor), actor, batch, CONTEXT)[2]["clip_fraction"] == 0
+
+
+def test_padding_does_not_enter_kronecker_factors():
+    actor, batch = actor_and_batch(CONTINUOUS, hidden=())
+    valid, vector = batch.valid.at[100:].set(False), batch.features.vector
+    batch = batch._replace(features=Features(vector.at[100:].set(7)), valid=valid)
+    direction = KroneckerFactors()
+    _, (factors,) = jax.jit(direction.propose)(direction.init(actor), actor, actor, batch, CONTEXT)
+    rows = np.column_stack([vector[:100].reshape(-1, 3), np.ones(800)])
+    np.testing.assert_allclose(factors.inputs, rows.T @ rows / 800, rtol=1e-3, atol=1e-4)
+
+
+def test_a_std_below_its_floor_is_not_lifted_out_of_the_trust_region():
+    actor, batch = actor_and_batch(CONTINUOUS)
+    actor = eqx.tree_at(lambda it: it.log_std, actor, jnp.full(2, -3.0))
+    update = SingleStep(KroneckerFactors(), FixedKL(0.01), Exploration(actor.actions, 0, True))
+    moved, _, found = jax.jit(update.step)(update.init(actor), actor, batch, CONTEXT)
+    assert found["kl"] == pytest.approx(0.01, rel=0.05)
+    assert moved.log_std.mean() >= -3.0001
+
+
+@pytest.mark.parametrize("first", [1e-5, 1.8])
+def test_a_first_budget_outside_the_limits_is_obeyed_and_moves_only_towards_them(first):
+    actor, batch = actor_and_batch(CONTINUOUS)
+    uphill, rule = gradient_of(actor, batch), MeasuredKL(first)
+    size, line = jax.jit(rule.size), SearchLine(actor, uphill, batch)
+    contexts = (
+        CONTEXT._replace(last_step=optax.tree.scale(sign, uphill)) for sign in (-1.0, 0.0, 1.0)
+    )
+    budgets = [size(rule.init(), line, context)[1] / first for context in contexts]
+    expected = [1, 1, np.exp(0.3)] if first < 1 else [np.exp(-0.3), 1, 1]
+    assert budgets == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_huge_target_leaves_the_critic_finite_and_it_recovers():
+    _, batch = actor_and_batch(CONTINUOUS)
+    critic = Critic.create(new_policy(OBSERVED, CONTINUOUS), (8,), np.random.default_rng(0))
+    regression, target = CriticRegression(1, 8, 0.01), batch.features.vector[..., 0]
+
+    @jax.jit
+    def fit(critic, adam, target):
+        return regression.fit(
+            critic, adam, batch.features, batch.valid, lambda *_: target, 1.0, CONTEXT.key
+        )
+
+    state = fit(critic, regression.init(critic), target.at[3, 3].set(1e20))
+    for _ in range(300):
+        state = fit(*state, target)
+    assert np.abs(state[0](batch.features) - target).mean() < 0.2
+
+
 def test_new_units_leave_the_critic_the_same_function():
     rng = np.random.default_rng(0)
     network = jittered(new_policy(OBSERVED, Box(0, 1, (1,)), (8,)).actor.network)
-    critic = Critic(network, Moments(*jnp.array([10.0, 5, 4])))
+    critic = Critic(network, Moments(*jnp.array([10.0, 5, 2])))
     features = Features(jnp.asarray(rng.normal(size=(5, 3)), jnp.float32))
-    rescaled = critic.rescaled(Moments(*jnp.array([10.0, -30, 900])), offset=2)
+    rescaled = critic.rescaled(Moments(*jnp.array([10.0, -30, 30])), offset=2)
     np.testing.assert_allclose(rescaled(features), critic(features) + 2, atol=1e-3)

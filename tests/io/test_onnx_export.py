@@ -10,8 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector.utils import batch_space
 
 import surefoot
-from surefoot.policies.normalizer import observe
-from tests.toy_envs import jittered, new_policy
+from tests.toy_envs import jittered, new_policy, observing
 
 pytestmark = pytest.mark.usefixtures("foreign_jax_code")
 INF = np.inf
@@ -47,12 +46,9 @@ def test_onnx_runtime_agrees_with_act_even_on_extreme_inputs(seen, acted, option
         return batch.sample() * stretch if seen is VECTOR else batch.sample()
 
     policy, rng = new_policy(seen, acted, (8,), **options), np.random.default_rng(0)
-    stored = jax.device_put(policy.observations.checked(sample(50))[0])
-    known = policy.normalizer, policy.saw_masks, stored, jnp.array(not policy.actions.choices)
-    _, normalizer, saw_masks = observe((policy.observations, True), *known, jnp.ones(50, bool))
-    policy = replace(
-        policy, actor=jittered(policy.actor), normalizer=normalizer, saw_masks=saw_masks
-    )
+    policy = observing(policy, sample(50))
+    saw_masks = jnp.array(bool(policy.actions.choices))
+    policy = replace(policy, actor=jittered(policy.actor), saw_masks=saw_masks)
     names = surefoot.export(policy, tmp_path / "policy.onnx")
     model = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
 
@@ -62,8 +58,20 @@ def test_onnx_runtime_agrees_with_act_even_on_extreme_inputs(seen, acted, option
             extra["mask"] = rng.permuted(np.tile([True, True, False], (count, 1)), axis=1)
         if policy.lstm_size:
             extra["state"] = rng.random((count, 128), np.float32)
-        inputs = [*policy.observations.checked(obs)[0], *extra.values()]
+        inputs = [*jax.device_get(jax.device_put(policy.observations.checked(obs)[0]))]
+        inputs += extra.values()
         found = model.run(None, dict(zip(names["inputs"], inputs, strict=True)))
         for ours, theirs in zip(jax.tree.leaves(policy.step(obs, **extra)), found, strict=True):
             assert ours.shape == theirs.shape
             np.testing.assert_allclose(theirs, ours, atol=1e-4)
+
+
+def test_a_policy_that_reads_a_timestamp_takes_doubles(tmp_path):
+    seen = Dict(clock=Box(-INF, INF, (2,), np.float64), day=Discrete(2))
+    obs = {"clock": np.random.default_rng(0).normal([1.7e9, 0], size=(50, 2)), "day": [0] * 50}
+    policy = observing(new_policy(seen, Box(-1, 1, (1,))), obs)
+    policy = replace(policy, actor=jittered(policy.actor))
+    surefoot.export(policy, tmp_path / "policy.onnx")
+    inputs = {"obs.clock": obs["clock"], "obs.day": np.int32(obs["day"])}
+    (found,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
+    np.testing.assert_allclose(found, policy.act(obs), atol=1e-5)

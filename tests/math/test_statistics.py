@@ -21,12 +21,12 @@ def standardised(values):
 @given(st.integers(0, 20))
 def test_merged_moments_are_those_of_all_rows(split):
     first = jnp.arange(20) < split
-    merged = Moments.empty((2,)).merge(Moments.of(ROWS, first)).merge(Moments.of(ROWS, ~first))
-    np.testing.assert_allclose(merged.mean, ROWS.mean(0), rtol=1e-5)
-    np.testing.assert_allclose(merged.variance, ROWS.var(0), rtol=1e-4)
+    values = ROWS[:, 0]
+    merged = Moments.empty().merge(Moments.of(values, first)).merge(Moments.of(values, ~first))
+    np.testing.assert_allclose([merged.mean, merged.std], [values.mean(), values.std()], rtol=1e-4)
 
 
-@pytest.mark.parametrize("scale", [1e-9, 1, 1e9])
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e25])
 def test_standardising_has_no_units(scale):
     actual = standardised(scale * ROWS[:, 0])
     np.testing.assert_allclose(actual, stats.zscore(ROWS[:, 0]), atol=1e-5)

@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space, iterate
 from surefoot import SpaceError
 from surefoot.envs.spaces import Image, action_space_from, observation_space_from
 from surefoot.policies.layers import CNNEncoder, Convolution
+from surefoot.policies.normalizer import PixelRange
 from surefoot.policies.policy import PolicyInput
 from tests.toy_envs import jittered, new_policy
 
@@ -80,6 +81,7 @@ def test_images_give_the_same_few_at_a_time_as_all_at_once():
     rng = np.random.default_rng(0)
     eye = CNNEncoder.create(Image((4, 84, 84), 1, 255), rng)
     images = rng.integers(256, size=(5, 4, 4, 84, 84), dtype=np.uint8)
+    images = PixelRange.declared(eye.image)(eye.image, images)
     in_numpy = jax.tree.map(np.asarray, eye)(images)
     np.testing.assert_allclose(jax.jit(CNNEncoder.__call__)(eye, images), in_numpy, atol=5e-3)
 

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from surefoot.envs.observations import Observations, StoredObs
 from surefoot.envs.sources import EnvSource, JaxEnvSource
 from surefoot.errors import SettingError
-from surefoot.math.trees import Tree
+from surefoot.math.trees import Tree, merge_leading_axes, take
 from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import Settings
 
@@ -28,7 +28,7 @@ class Devices:
     """Each of these takes some envs and their part of the batch, and all hold the state. Programs
     say only which axis is shared (`math.trees.shard`), and XLA adds the exchanges."""
     is_accelerated: bool = False
-    """Then a rollout never waits for the host, and its observations never go there."""
+    """Then a rollout never waits for the host, and only a sample of its observations goes there."""
 
     @classmethod
     def for_run(cls, source: EnvSource, settings: Settings) -> Self:
@@ -78,6 +78,17 @@ class Devices:
         in_space, small = jax.device_get(self.replicate((in_space, small)))
         return small if in_space else jax.device_get(self.replicate(rows))
 
+    def sample_obs(self, obs: StoredObs, valid: np.ndarray, most: int) -> StoredObs:
+        """Up to `most` of a trajectory's valid rows, evenly spread, in NumPy's arrays."""
+        rows = np.flatnonzero(valid)
+        if len(rows) > most:
+            rows = rows[np.linspace(0, len(rows) - 1, most).astype(int)]
+        if not self.is_accelerated or isinstance(obs[0], np.ndarray):
+            return take(merge_leading_axes(jax.tree.map(np.asarray, obs)), rows)
+        # A fixed count keeps it to one compilation.
+        taken = _take_rows(obs, np.resize(rows, min(most, valid.size)))
+        return take(jax.device_get(self.replicate(taken)), slice(len(rows)))
+
     @cached_property
     def _replicate(self) -> Any:
         assert self.mesh is not None
@@ -107,6 +118,11 @@ def _requested_devices(source: EnvSource, settings: Settings) -> list[Any]:
     for fault in filter(faults.get, faults) if jax.process_count() > 1 else ():
         raise SettingError(f"On several hosts, {fault}.")
     return found[:wanted]
+
+
+@jax.jit
+def _take_rows(obs: StoredObs, rows: np.ndarray) -> StoredObs:
+    return take(merge_leading_axes(obs), rows)
 
 
 @partial(jax.jit, static_argnums=0)

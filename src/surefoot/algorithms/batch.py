@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Scalar, Shaped
 
 from surefoot.envs.observations import Features
-from surefoot.math.statistics import masked_mean, safe_divide, t_statistic
+from surefoot.math.statistics import masked_mean, masked_rms, safe_divide, t_statistic
 from surefoot.policies.distributions import Gaussian
 from surefoot.policies.policy import Actor, Policy
 from surefoot.rollout.trajectory import Trajectory
@@ -42,7 +42,7 @@ class Batch(NamedTuple):
 
     @property
     def weight_rms(self) -> Scalar:
-        return jnp.sqrt(self.mean(self.weight**2))
+        return masked_rms(self.weight, self.valid)
 
     def normalized(self) -> Self:
         """With weights whose root mean square is 1, whatever the rewards' units."""

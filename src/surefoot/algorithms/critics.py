@@ -26,6 +26,7 @@ _Carry: TypeAlias = tuple[Any, optax.OptState]
 _ADAM = optax.scale_by_adam(b2=0.99)
 _FINAL_RATE_SHARE = 0.1
 _NEW_TARGETS_SHARE = 0.3
+_MAX_LAST_LAYER = 10.0  # its weights' norm
 
 
 def _rms_norm_relu(inputs: Array) -> Array:
@@ -56,14 +57,14 @@ class Critic:
         return jax.device_put(cls(network, Moments.empty()))
 
     def __call__(self, features: Features) -> Float[Array, "*batch"]:
-        return self.targets.mean + self.targets.std * self.network(features)[..., 0]
+        return self.targets.mean + self.targets.scale * self.network(features)[..., 0]
 
-    def rescaled(self, targets: Moments, offset: Scalar) -> "Critic":
-        # The last layer absorbs the new units, so the function changes only by `offset`.
+    def rescaled(self, targets: Moments, offset: Scalar, gain: ScalarLike = 1) -> "Critic":
+        # The last layer absorbs the new units, so the function becomes gain × V + offset.
         *body, last = self.network.layers
         assert isinstance(last, Dense)
-        stretch = safe_divide(self.targets.std, targets.std)
-        shift = safe_divide(self.targets.mean + offset - targets.mean, targets.std)
+        stretch = safe_divide(gain * self.targets.scale, targets.scale)
+        shift = safe_divide(gain * self.targets.mean + offset - targets.mean, targets.scale)
         last = Dense(stretch * last.weight, stretch * last.bias + shift)
         return Critic(replace(self.network, layers=(*body, last)), targets)
 
@@ -121,9 +122,13 @@ class CriticRegression:
 def _in_units_of(target: Array, critic: Critic, value: Array, valid: Array) -> Critic:
     new, old = Moments.of(target, valid), critic.targets
     weight = new.count * (1 / _NEW_TARGETS_SHARE - 1) * (old.count > 0)
+    units = Moments(weight, old.mean, old.std).merge(new)
+    # Adam could never undo the weights that far smaller units would need, so the values shrink.
+    length = jnp.linalg.norm(critic.network.layers[-1].weight)
+    room, needed = jnp.maximum(length, _MAX_LAST_LAYER) * units.scale, length * old.scale
+    gain = jnp.where(needed > room, room / needed, 1)
     # The mean error is removed at once: gradient steps would lag behind a drifting level.
-    offset = masked_mean(target - value, valid)
-    return critic.rescaled(Moments(weight, old.mean, old.variance).merge(new), offset)
+    return critic.rescaled(units, masked_mean(target - gain * value, valid), gain)
 
 
 def _squared_error(network: Network, features: Features, target: Array, valid: Array) -> Scalar:

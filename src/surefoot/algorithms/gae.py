@@ -12,7 +12,7 @@ from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.parts import Estimate, max_objective
 from surefoot.algorithms.returns import PerStep, discounted_sum, td_errors
 from surefoot.math import trees
-from surefoot.math.statistics import explained_variance, masked_mean, safe_divide
+from surefoot.math.statistics import Moments, explained_variance, masked_mean, safe_divide
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class GAE:
     continuing_gamma: float | None = None
     """The discount until an episode has terminated. Without terminations any horizon is safe. With
     them, a near one hides an ending and a far one lets it outweigh every other difference."""
+
+    is_unbiased = False
 
     def given(self, has_terminated: Scalar) -> Self:
         if self.continuing_gamma is None:
@@ -46,13 +48,30 @@ class GAE:
             steps.weighted((advantage - masked_mean(advantage, valid)) * length / valid.sum()),
             objective=length * masked_mean(steps.reward, valid),
             max_objective=max_objective(steps, jnp.maximum(safe_divide(1, 1 - self.gamma), length)),
-            explained_variance=explained_variance(value, value + advantage, valid),
+            explained_variance=self._explained_variance(value, effect, steps),
             gamma=self.gamma,
             start_decay=self.gamma,
         )
 
     def value_targets(self, critic: Critic, value: PerStep, steps: Transitions) -> PerStep:
         return value + self._advantages(self._td_errors(critic, value, steps), steps)
+
+    def _explained_variance(self, value: PerStep, effect: PerStep, steps: Transitions) -> Scalar:
+        """Of the rewards that really followed. A λ-return would score the critic against itself.
+
+        Where a rollout cuts an episode, a constant stands for the rest. The values then vary more
+        than what is left, so they may be scaled down, at most to the share of it that was seen.
+        """
+        valid = steps.valid
+        terms = jnp.where(valid[..., None], jnp.stack([steps.reward, effect], axis=-1), 0)
+        earned, seen = jnp.unstack(
+            discounted_sum(terms, steps.ended[..., None], self.gamma), axis=-1
+        )
+        returns = earned - seen * safe_divide(*masked_mean(terms, valid))
+        of_value, of_returns = Moments.of(value, valid), Moments.of(returns, valid)
+        product = of_value.standardize(value) * of_returns.standardize(returns)
+        slope = masked_mean(product, valid) * safe_divide(of_returns.scale, of_value.scale)
+        return explained_variance(slope.clip(masked_mean(seen, valid), 1) * value, returns, valid)
 
     def _td_errors(self, critic: Critic, value: Array, steps: Transitions) -> Array:
         next_value = next_values(critic, value, steps)

@@ -6,6 +6,7 @@ Where a layer serves many tiles of an image, a is averaged over them and g gᵀ 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, final
 
 import jax
@@ -19,7 +20,8 @@ from surefoot.algorithms.natural_gradient import ConjugateGradient
 from surefoot.algorithms.parts import Direction, StepContext
 from surefoot.algorithms.protocol import Task
 from surefoot.algorithms.single_step import SingleStepAlgorithm
-from surefoot.math.trees import pytree
+from surefoot.envs.observations import Features
+from surefoot.math.trees import merge_leading_axes, pytree, take
 from surefoot.policies.layers import Dense, Embedding
 from surefoot.policies.policy import Actor
 
@@ -27,6 +29,8 @@ _NEW_FACTORS_SHARE = 0.3
 _LOG_STD_FISHER = 2.0  # exact for a Gaussian
 # Past this width a factor keeps only its diagonal, since decomposing it takes cubic time.
 _MAX_FULL_FACTOR = 600
+# A GPU's default of TF32 keeps three digits, and an inverse magnifies that error.
+_product = partial(jnp.matmul, precision="highest")
 
 
 @final
@@ -84,8 +88,10 @@ class KroneckerFactors(Direction):
         # Fresh actions keep the factors independent of the gradient's noise.
         noise = actor.actions.draw_noise(key, batch.valid.shape)
 
+        features = _without_padding(batch.features, batch.valid)
+
         def log_likelihood(sums: list[Factors]) -> Array:
-            distribution = _with_layers(_TappedLayer, actor, sums)(batch.features)
+            distribution = _with_layers(_TappedLayer, actor, sums)(features)
             drawn = jax.lax.stop_gradient(distribution.sample(noise))
             return distribution.log_prob(drawn).sum(where=batch.valid)
 
@@ -132,6 +138,19 @@ def _tap_backward(residuals: tuple[Array, Factors], scores: Array) -> tuple[Arra
 _tap.defvjp(lambda outputs, inputs, sums: (outputs, (inputs, sums)), _tap_backward)
 
 
+def _without_padding(features: Features, valid: Array) -> Features:
+    """Layers cannot tell which rows count, so valid ones, evenly spread, stand in for the rest."""
+
+    def filled() -> Features:
+        flat, count = valid.ravel(), valid.sum()
+        spread = (jnp.cumsum(~flat) - 0.5) * (count / jnp.maximum(valid.size - count, 1))
+        stand_ins = jnp.flatnonzero(flat, size=valid.size)[spread.astype(int)]
+        rows = jnp.where(flat, jnp.arange(valid.size), stand_ins).reshape(valid.shape)
+        return take(merge_leading_axes(features), rows)._replace(restart=features.restart)
+
+    return jax.lax.cond(valid.all(), lambda: features, filled)
+
+
 def _is_layer(node: object) -> bool:
     return isinstance(node, Dense | Embedding)
 
@@ -157,7 +176,7 @@ def _rows_in(layer: Dense | Embedding, summed_inputs: Array) -> Array:
 
 def _second_moment(values: Array) -> Array:
     rows = values.reshape(-1, values.shape[-1])
-    return (rows**2).sum(0) if rows.shape[1] > _MAX_FULL_FACTOR else rows.T @ rows
+    return (rows**2).sum(0) if rows.shape[1] > _MAX_FULL_FACTOR else _product(rows.T, rows)
 
 
 def _solve(factors: Factors, matrix: Array, damping: float) -> Array:
@@ -165,8 +184,8 @@ def _solve(factors: Factors, matrix: Array, damping: float) -> Array:
     (left_values, left), (right_values, right) = (
         (factor, None) if factor.ndim == 1 else jnp.linalg.eigh(factor) for factor in factors
     )
-    matrix = matrix if left is None else left.T @ matrix
-    matrix = matrix if right is None else matrix @ right
+    matrix = matrix if left is None else _product(left.T, matrix)
+    matrix = matrix if right is None else _product(matrix, right)
     matrix /= jnp.maximum(jnp.outer(left_values, right_values), 0) + damping
-    matrix = matrix if left is None else left @ matrix
-    return matrix if right is None else matrix @ right.T
+    matrix = matrix if left is None else _product(left, matrix)
+    return matrix if right is None else _product(matrix, right.T)

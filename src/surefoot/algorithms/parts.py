@@ -32,6 +32,10 @@ class Estimate(NamedTuple):
 class Estimator(Protocol):
     """Gives each action a weight, such that Σ weight × ∇log π estimates ∇J."""
 
+    @property
+    def is_unbiased(self) -> bool:
+        """Then the theory rests on it, and no reward is clipped."""
+
     def given(self, has_terminated: Scalar) -> Self:
         """This estimator for an env that has, or has not, been seen to terminate."""
 

@@ -42,6 +42,10 @@ class MonteCarlo:
     leave_one_out: bool = False
     """Without a critic, b is the mean return of the other episodes."""
 
+    @property
+    def is_unbiased(self) -> bool:
+        return self.discounted
+
     def given(self, has_terminated: Scalar) -> Self:
         return self
 

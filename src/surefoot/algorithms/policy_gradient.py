@@ -23,6 +23,7 @@ from surefoot.algorithms.gae import GAE
 from surefoot.algorithms.gradient_stats import GradientStats, GradientStatsState
 from surefoot.algorithms.parts import ActorOptimizer, Estimate, Estimator, StepContext
 from surefoot.algorithms.protocol import SEQUENTIAL, Diagnostics, Executor, Progress, Task, Traits
+from surefoot.algorithms.rewards import RewardRange
 from surefoot.errors import SettingError
 from surefoot.math import trees
 from surefoot.policies.custom_network import build_module
@@ -47,8 +48,9 @@ class Parts(NamedTuple):
 class History(NamedTuple):
     """What the estimate carries over from earlier batches."""
 
-    replay: Transitions | None
-    """The last few batches side by side, for the critic."""
+    replay: Trajectory | None
+    """The last few rollouts side by side, for the critic."""
+    rewards: RewardRange
     has_terminated: Scalar
     peak_advantage: Scalar
     key: Array
@@ -113,11 +115,11 @@ class PolicyGradient(ABC):
         estimator, regression, optimizer, stats = self.parts
         policy, critic, adam, optimizer_state, stats_state, last_step, history = state
 
-        estimate, context, history, steps, fit_key = executor.run(
+        estimate, context, history, fitted, fit_key = executor.run(
             _estimate, estimator, policy, critic, history, last_step, trajectory, progress
         )
         if critic and regression:
-            data = steps, history.has_terminated, context.progress.remaining, fit_key
+            data = policy, fitted, history.has_terminated, context.progress.remaining, fit_key
             fitting = executor.submit(_fit_critic, (estimator, regression), critic, adam, *data)
         if executor.measure:
             known = stats_state, policy.actor, estimate, context
@@ -134,7 +136,7 @@ class PolicyGradient(ABC):
             diagnostics |= measured
         if critic and regression:
             critic, adam = fitting.result()
-            history = history._replace(replay=steps if regression.replayed else None)
+            history = history._replace(replay=fitted if regression.replayed else None)
         learned = critic, adam, optimizer_state, stats_state, last_step, history
         return PolicyGradientState(replace(policy, actor=actor), *learned), diagnostics
 
@@ -197,8 +199,9 @@ def _first_state(
 ) -> PolicyGradientState:
     actor, regression, replay = policy.actor, parts.regression, None
     if regression and regression.replayed:
-        steps = Transitions.of(example, policy)
-        replay = jax.tree.map(lambda leaf: jnp.hstack([leaf] * (1 + regression.replayed)), steps)
+        rows = _for_critic(example)
+        replay = jax.tree.map(lambda leaf: jnp.hstack([leaf] * (1 + regression.replayed)), rows)
+    key = jax.random.key_data(jax.random.key(seed))
     return PolicyGradientState(
         policy,
         critic,
@@ -206,8 +209,12 @@ def _first_state(
         parts.optimizer.init(actor),
         parts.stats.init(actor, example.valid.shape),
         optax.tree.zeros_like(actor),
-        History(replay, jnp.bool(False), jnp.float32(0), jax.random.key_data(jax.random.key(seed))),
+        History(replay, RewardRange.empty(), jnp.bool(False), jnp.float32(0), key),
     )
+
+
+def _for_critic(trajectory: Trajectory) -> Trajectory:
+    return trajectory._replace(info={}, correlation=None, mask=None)
 
 
 def _estimate(
@@ -218,27 +225,34 @@ def _estimate(
     last_step: Actor,
     trajectory: Trajectory,
     progress: Progress,
-) -> tuple[Estimate, StepContext, History, Transitions, PRNGKeyArray]:
+) -> tuple[Estimate, StepContext, History, Trajectory, PRNGKeyArray]:
     """The last two results are for the critic: its data, with any replay, and its key."""
     key, step_key, fit_key = jax.random.split(jax.random.wrap_key_data(history.key), 3)
-    steps = Transitions.of(trees.shard(trajectory, axis=1), policy)
+    reward, rewards = trajectory.reward.astype(jnp.float32), history.rewards
+    if not estimator.is_unbiased:
+        reward, rewards = rewards.clip(reward, trajectory.valid)
+    trajectory = trees.shard(trajectory._replace(reward=reward), axis=1)
+    steps, fitted = Transitions.of(trajectory, policy), _for_critic(trajectory)
     has_terminated = history.has_terminated | steps.terminated.any()
     estimate = estimator.given(has_terminated).estimate(critic, steps)
-    scale, peak = _advantage_scale(estimate.batch, history.peak_advantage, progress)
+    scale, peak = _advantage_scale(estimate.batch, history.peak_advantage, rewards, progress)
     context = StepContext(jax.tree.map(jnp.asarray, progress), step_key, last_step, scale)
     if history.replay is not None:
         kept = trees.take(history.replay, (slice(None), slice(steps.valid.shape[1], None)))
-        steps = trees.shard(jax.tree.map(lambda *both: jnp.hstack(both), kept, steps), axis=1)
-    history = History(None, has_terminated, peak, jax.random.key_data(key))
-    return estimate, context, history, steps, fit_key
+        fitted = trees.shard(jax.tree.map(lambda *both: jnp.hstack(both), kept, fitted), axis=1)
+    history = History(None, rewards, has_terminated, peak, jax.random.key_data(key))
+    return estimate, context, history, fitted, fit_key
 
 
-def _advantage_scale(batch: Batch, peak: Scalar, progress: Progress) -> tuple[Scalar, Scalar]:
+def _advantage_scale(
+    batch: Batch, peak: Scalar, rewards: RewardRange, progress: Progress
+) -> tuple[Scalar, Scalar]:
     """min(1, size / (0.1 × peak)), and the new peak. Once a task is solved, advantages are only
-    the critic's noise, and full steps along them would walk the policy away."""
+    the critic's noise, and full steps along them would walk the policy away. Advantages that have
+    shrunk with the rewards themselves are no sign of that."""
     size = batch.weight_rms * batch.valid.sum()
     peak = jnp.maximum(size, peak * jnp.exp(-_PEAK_DECAY / jnp.asarray(progress.planned_updates)))
-    scale = jnp.where(peak > 0, size / (_SMALL_ADVANTAGES * peak), 1)
+    scale = jnp.where(peak > 0, size / (_SMALL_ADVANTAGES * peak * rewards.shrinkage), 1)
     return scale.clip(_MIN_ADVANTAGE_SCALE, 1), peak
 
 
@@ -246,12 +260,13 @@ def _fit_critic(
     parts: tuple[Estimator, CriticRegression],
     critic: Critic,
     adam: optax.OptState,
-    steps: Transitions,
+    policy: Policy,
+    rollouts: Trajectory,
     has_terminated: Scalar,
     remaining: ScalarLike,
     key: PRNGKeyArray,
 ) -> tuple[Critic, optax.OptState]:
-    estimator, regression = parts
+    (estimator, regression), steps = parts, Transitions.of(rollouts, policy)
     targets_for = partial(estimator.given(has_terminated).value_targets, steps=steps)
     return regression.fit(critic, adam, steps.features, steps.valid, targets_for, remaining, key)
 

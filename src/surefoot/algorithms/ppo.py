@@ -85,8 +85,7 @@ class PPOEpochs:
 
     def minibatch_loss(self, actor: Actor, batch: Batch, old_log_probs: Array) -> tuple[Array, ...]:
         """The mean loss less the entropy bonus, and the share of ratios outside the clip range."""
-        distribution = actor(batch.features)
-        ratio = jnp.exp(distribution.log_prob(batch.action) - old_log_probs)
+        ratio = jnp.exp(batch.log_probs(actor) - old_log_probs)
         keywords = {"clip_range": self.clip_range} if self.clip_range else {}
         loss = self.loss(ratio, batch.weight, **keywords)
         if jnp.shape(loss) != ratio.shape:
@@ -94,16 +93,16 @@ class PPOEpochs:
                 f"loss must give one number for each step, not their mean: shape {ratio.shape} "
                 f"here, but it gave {jnp.shape(loss)}."
             )
-        bonus = self.entropy_coef * distribution.entropy() if self.entropy_coef else 0
+        bonus = self.entropy_coef * actor(batch.features).entropy() if self.entropy_coef else 0
         width = self.clip_range or _CLIP_RANGE
         return batch.mean(loss - bonus), batch.mean(ratio != ratio.clip(1 - width, 1 + width))
 
     def step(self, state: PPOState, actor: Actor, batch: Batch, context: StepContext) -> Step:
         batch = batch.normalized()
-        if batch.features.memory is None:
+        if batch.features.memory is None and batch.correlation is None:
             axis, data = 0, trees.merge_leading_axes((batch, batch.log_probs(actor)))
         else:
-            # A recurrent policy needs whole stretches of time, at least one for each minibatch.
+            # Memory and correlated noise need stretches of time, at least one for each minibatch.
             pieces = batch.split_time(math.ceil(self.minibatches / batch.valid.shape[1]))
             axis, data = 1, (pieces, pieces.log_probs(actor))
 

@@ -127,6 +127,7 @@ class SingleStepAlgorithm(PolicyGradient):
             case "kl":
                 return name, step_size.FixedKL(kl, annealed=True), {"initial_kl": kl}
         limit = defaults.max_kl(task.steps, only_discrete=not task.env.actions.continuous)
+        kl = self.initial_kl or min(kl, limit)
         return name, step_size.MeasuredKL(kl, limit), {"initial_kl": kl}
 
     def _exact_gap(self, task: Task) -> float | None:

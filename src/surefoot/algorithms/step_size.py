@@ -30,14 +30,15 @@ class SearchLine(NamedTuple):
     direction: Actor
     batch: Batch
     min_log_std: Scalar | None = None
-    """A floor for the mean log std, to which every actor on the line is lifted."""
+    """A floor for the mean log std. An actor that starts below it only may not fall further."""
 
     def at(self, size: ScalarLike) -> Actor:
         """The actor at this step size."""
         moved = optax.tree.add_scale(self.start, size, self.direction)
-        if self.min_log_std is None or moved.log_std is None:
+        if self.min_log_std is None or self.start.log_std is None:
             return moved
-        lift = jnp.maximum(self.min_log_std - moved.log_std.mean(), 0)
+        floor = jnp.minimum(self.min_log_std, self.start.log_std.mean())
+        lift = jnp.maximum(floor - moved.log_std.mean(), 0)
         return replace(moved, log_std=moved.log_std + lift)
 
     def size_for(self, kl: ScalarLike) -> Scalar:
@@ -116,8 +117,10 @@ class MeasuredKL(StepRule):
         # An extended run has annealed too far for its new budget. Its limit rises by
         # unspent / remaining, so the annealed budget can return to max_kl × unspent.
         headroom = progress.unspent / jnp.maximum(progress.remaining, FINAL_KL_SHARE)
-        limit = self.max_kl * jnp.maximum(headroom, 1)
-        budget = (state * jnp.exp(self.gain * slope.clip(-3, 3))).clip(self.min_kl, limit)
+        # A first budget outside the limits is obeyed, and can move only towards them.
+        least = jnp.minimum(self.min_kl, state)
+        most = jnp.maximum(self.max_kl * jnp.maximum(headroom, 1), state.clip(max=self.initial_kl))
+        budget = (state * jnp.exp(self.gain * slope.clip(-3, 3))).clip(least, most)
         kl = context.anneal(budget)
         return line.size_for(kl), budget, {"kl_budget": kl, "slope": slope}
 

@@ -19,13 +19,22 @@ StoredObs: TypeAlias = tuple[Array, ...]
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 
 
+class Pixels(NamedTuple):
+    """An image as it is stored, with what scales it. Floats would take four times the memory."""
+
+    stored: Array
+    low: Float[Array, "*batch channels"]
+    scale: Float[Array, "*batch channels"]
+    knee: Float[Array, "*batch 1"]
+
+
 class Features(NamedTuple):
     """What networks read, with any leading axes."""
 
     vector: Array
-    """Standardised numbers, then one-hot choices. A lone Discrete is its index from zero."""
-    images: tuple[Array, ...] = ()
-    """As stored."""
+    """Standardized numbers, then one-hot choices. A lone Discrete is its index from zero."""
+    images: tuple[Pixels, ...] = ()
+    """One for each image in the observation."""
     mask: Bool[Array, "*batch options"] | None = None
     """True for each option that is legal."""
     memory: Float[Array, "*batch memory"] | None = None
@@ -73,11 +82,11 @@ class Observations:
         return isinstance(self.space, Group) and MASK_KEY in self.space.keys
 
     def blank(self, rows: tuple[int, ...], xp: ModuleType) -> StoredObs:
-        """Members of the space, to be overwritten."""
+        """Members of the space, to be overwritten. A Box has the widest floats that `xp` has."""
         return tuple(
             xp.full(rows + leaf.shape, _bounds(leaf)[0], np.int32)
             if isinstance(leaf, Discrete)
-            else xp.zeros(rows + leaf.shape, leaf.dtype)
+            else xp.zeros(rows + leaf.shape, float if isinstance(leaf, Box) else leaf.dtype)
             for leaf in self.leaves.values()
         )
 
@@ -120,24 +129,33 @@ class Observations:
         return tuple(stored), batches.pop()
 
     def box_values(self, stored: StoredObs) -> Array:
-        return concatenate([_flat(leaf, values) for leaf, values in self._of_kind(Box, stored)])
+        return concatenate([_flat(leaf, values) for leaf, values in self.of_kind(Box, stored)])
 
-    def features(self, stored: StoredObs, normalized: Array | None) -> Features:
-        """`normalized` is what the normalizer made of the `box_values`, if there are any."""
+    def with_box_values(self, stored: StoredObs, values: Array) -> StoredObs:
+        """The inverse of `box_values`."""
+        parts, start = list(stored), 0
+        for at, leaf in enumerate(self.leaves.values()):
+            if isinstance(leaf, Box):
+                start, span = start + (size := math.prod(leaf.shape)), slice(start, start + size)
+                parts[at] = values[..., span].reshape(stored[at].shape)
+        return tuple(parts)
+
+    def vector(self, stored: StoredObs, normalized: Array | None) -> Array:
+        """`Features.vector`, given what the normalizer made of any `box_values`."""
         if normalized is not None and isinstance(self.space, Box):
-            return Features(normalized)
+            return normalized
         if isinstance(self.space, Discrete) and self.is_index:
-            return Features(stored[0] - self.space.starts[0])
+            return stored[0] - self.space.starts[0]
         parts = [] if normalized is None else [normalized]
-        for leaf, values in self._of_kind(Discrete, stored):
+        for leaf, values in self.of_kind(Discrete, stored):
             repeated = _flat(leaf, values)[..., np.repeat(np.arange(len(leaf.sizes)), leaf.sizes)]
             one_hot = repeated == broadcast_rows(self._options[leaf], repeated)
             parts.append(one_hot.astype("float32"))
-        images = self._of_kind(Image, stored)
-        parts = parts or [_flat(*images[0])[..., :0].astype("float32")]
-        return Features(concatenate(parts), tuple(values for _, values in images))
+        if not parts:
+            return _flat(*self.of_kind(Image, stored)[0])[..., :0].astype("float32")
+        return concatenate(parts)
 
-    def _of_kind(self, kind: type, stored: StoredObs) -> list[tuple[Any, Array]]:
+    def of_kind(self, kind: type, stored: StoredObs) -> list[tuple[Any, Array]]:
         pairs = zip(self.leaves.values(), stored, strict=True)
         return [(leaf, values) for leaf, values in pairs if isinstance(leaf, kind)]
 
@@ -174,9 +192,9 @@ def _in_space(leaf: Leaf, values: Array) -> Array:
 
 
 def _checked(leaf: Leaf, given: Any) -> Any:
-    dtype = "int32" if isinstance(leaf, Discrete) else leaf.dtype
+    dtype = {Discrete: "int32", Box: "float64"}.get(type(leaf), leaf.dtype)
     try:
-        values = np.asarray(given, dtype if dtype == "float32" else None)
+        values = np.asarray(given, dtype if dtype.startswith("float") else None)
         stored: Any = values
         if values.dtype != dtype:
             with np.errstate(invalid="ignore"):

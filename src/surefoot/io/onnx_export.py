@@ -1,6 +1,8 @@
 """A greedy policy as an ONNX model, with its normalizer and its action bounds inside."""
 
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from surefoot.envs.observations import MASK_KEY
-from surefoot.envs.spaces import KeyPath, leaves_of, nested
+from surefoot.envs.spaces import Box, KeyPath, leaves_of, nested
 from surefoot.errors import SettingError
+from surefoot.math.arrays import LARGEST
 from surefoot.policies.policy import Policy, PolicyInput, require_policy
 from surefoot.user_code import import_extra
 
-_BATCH = "batch"
+_BATCH, _SHIFTED = "batch", "/shifted"
 
 
 def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
@@ -32,16 +35,18 @@ def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
     require_policy(policy, "export")
     to_onnx = import_extra("jax2onnx", "ONNX models", "jax2onnx").to_onnx
 
-    inputs = _inputs(policy)
+    inputs, shifted = _inputs(policy), _shifted_inputs(policy)
     outputs = [_name("action", keys) for keys in leaves_of(policy.actions.space)]
     outputs += ["next_state"] if policy.lstm_size else []
     model = to_onnx(
         lambda *arrays: _greedy(policy, dict(zip(inputs, arrays, strict=True))),
         [jax.ShapeDtypeStruct((_BATCH, *each.shape), each.dtype) for each in inputs.values()],
         model_name="surefoot_policy",
-        input_names=list(inputs),
+        input_names=[name + _SHIFTED * (name in shifted) for name in inputs],
         output_names=outputs,
     )
+    for name, (unit, origin) in shifted.items():
+        _shift_in_float64(model.graph, name, unit, origin)
     try:
         Path(file).write_bytes(model.SerializeToString())
     except OSError as error:
@@ -53,12 +58,40 @@ def _inputs(policy: Policy) -> dict[str, Array]:
     """An example of each, for one observation."""
     observations = policy.observations
     names = (_name("obs", keys) for keys in observations.leaves)
-    inputs = dict(zip(names, observations.blank((), np), strict=True))
+    inputs = dict(zip(names, jax.device_get(policy).shift(observations.blank((), np)), strict=True))
     if policy.saw_masks and not observations.holds_mask:
         inputs["mask"] = jnp.ones(policy.actions.options, bool)
     if policy.lstm_size:
         inputs["state"] = jnp.zeros(policy.memory_size, np.float32)
     return inputs
+
+
+def _shifted_inputs(policy: Policy) -> dict[str, tuple[Array, Array]]:
+    """The unit and the origin of each Box, if the policy needs more of them than float32 holds."""
+    observations, boxes = policy.observations, jax.device_get(policy.normalizer.boxes)
+    if not (boxes and boxes.shifts):
+        return {}
+    by_leaf = partial(observations.with_box_values, observations.blank((), np))
+    leaves = zip(
+        observations.leaves.items(), by_leaf(boxes.unit), by_leaf(boxes.origin), strict=True
+    )
+    return {_name("obs", keys): (a, b) for (keys, leaf), a, b in leaves if isinstance(leaf, Box)}
+
+
+def _shift_in_float64(graph: Any, name: str, unit: Array, origin: Array) -> None:
+    """`Standardizer.shift`, by hand, since the converter gives all of a model one precision."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    (given,) = (each for each in graph.input if each.name == name + _SHIFTED)
+    given.name, given.type.tensor_type.elem_type = name, TensorProto.DOUBLE
+    steps, last = {"Mul": unit, "Sub": origin, "Max": -LARGEST, "Min": LARGEST}, name
+    for position, (operator, value) in enumerate(steps.items()):
+        constant, result = f"{name}/{operator}/operand", f"{name}/{operator}"
+        graph.initializer.append(numpy_helper.from_array(np.array(value, np.float64), constant))
+        graph.node.insert(position, helper.make_node(operator, [last, constant], [result]))
+        last = result
+    cast = helper.make_node("Cast", [last], [name + _SHIFTED], to=TensorProto.FLOAT)
+    graph.node.insert(len(steps), cast)
 
 
 def _greedy(policy: Policy, inputs: dict[str, Array]) -> tuple[Array, ...]:

@@ -14,29 +14,31 @@ import optax
 from jax import Array
 from jax.tree_util import DictKey, GetAttrKey
 
-from surefoot.algorithms.batch import Transitions
 from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.gradient_stats import GradientStatsState, MovingAverage
 from surefoot.algorithms.kfac import Factors
 from surefoot.algorithms.policy_gradient import History, PolicyGradientState
 from surefoot.algorithms.ppo import PPOState
+from surefoot.algorithms.rewards import RewardRange
 from surefoot.algorithms.single_step import SingleStepState
-from surefoot.envs.observations import Features
 from surefoot.envs.spaces import Box, Discrete, Group, Image, Space
 from surefoot.math.statistics import Moments
 from surefoot.math.trees import Tree, from_arrays, to_arrays
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embedding
 from surefoot.policies.networks import Network
-from surefoot.policies.normalizer import Normalizer
+from surefoot.policies.normalizer import Normalizer, PixelRange, Standardizer
 from surefoot.policies.policy import Actor, Policy
+from surefoot.rollout.trajectory import Trajectory
 
 # A name for each field that holds arrays, in the order of the fields.
 _CHILDREN: dict[type, str] = {
     Policy: "actor normalizer saw_masks",
     Actor: "network log_std",
-    Normalizer: "moments scale",
-    Moments: "count mean variance",
+    Normalizer: "boxes images",
+    Standardizer: "stats unit origin mean scale tail",
+    PixelRange: "stats low scale knee",
+    Moments: "count mean std",
     Network: "layers encoders lstm",
     CustomNetwork: "weights layers",
     Dense: "weight bias",
@@ -46,9 +48,10 @@ _CHILDREN: dict[type, str] = {
     LSTM: "gates",
     Critic: "network targets",
     PolicyGradientState: "policy critic critic_optimizer actor_optimizer stats last_step history",
-    History: "replay has_terminated peak_advantage key",
-    Transitions: "features next_features action reward terminated ended valid correlation",
-    Features: "vector images mask memory restart",
+    History: "replay rewards has_terminated peak_advantage key",
+    RewardRange: "largest recent",
+    Trajectory: "obs action reward next_obs terminated truncated abandoned valid info "
+    "correlation mask memory next_memory",
     GradientStatsState: "signal noise noise_per_step curvature curvature_squared "
     "first_objective max_objective last_gradient",
     MovingAverage: "samples mean",

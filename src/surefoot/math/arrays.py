@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 AnyArray: TypeAlias = Array | NDArray[np.generic]
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 def array_module(array: object) -> ModuleType:
     return np if isinstance(array, np.ndarray | np.generic) else jnp

@@ -31,7 +31,7 @@ def pytree(cls: Class) -> Class:
 def squared_norm(tree: object) -> Scalar:
     """One product over all leaves, which compiles several times faster than `optax.tree.vdot`."""
     flat = ravel_pytree(tree)[0]
-    return jnp.vdot(flat, flat)
+    return jnp.vdot(flat, flat, precision="highest")
 
 
 def take(tree: Tree, index: object) -> Tree:

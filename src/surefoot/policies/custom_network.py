@@ -16,6 +16,7 @@ from surefoot.errors import SettingError
 from surefoot.math.trees import pytree, static
 from surefoot.policies.layers import Dense, Embedding, channels_last
 from surefoot.policies.networks import dense_vector
+from surefoot.policies.normalizer import Normalizer
 from surefoot.user_code import Code, resolve_function
 
 
@@ -106,6 +107,5 @@ class CustomNetwork:
 
 
 def _example_features(observations: Observations, memory_size: int) -> Features:
-    values = jnp.zeros(observations.box_size, np.float32) if observations.box_size else None
-    features = observations.features(observations.blank((), jnp), values)
+    features = Normalizer.empty(observations)(observations, observations.blank((), np))
     return features._replace(memory=jnp.zeros(memory_size, np.float32) if memory_size else None)

@@ -1,4 +1,4 @@
-"""Layers. All weights are in a `Dense` or a `Embedding`, whose Fisher matrix can be factored."""
+"""Layers. All weights are in a `Dense` or an `Embedding`, whose Fisher matrix can be factored."""
 
 import math
 from typing import Any, Self
@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from surefoot.envs.observations import Pixels
 from surefoot.envs.spaces import Image
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate, host_zeros
 from surefoot.math.trees import pytree, static
+from surefoot.policies.normalizer import compressed
 
 _FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
 _MIN_SIDE_FOR_STRIDE_4 = 36
@@ -40,7 +42,7 @@ class Embedding:
 
     @classmethod
     def create(cls, inputs: int, outputs: int, gain: float, rng: np.random.Generator) -> Self:
-        # A one-hot input is √n shorter than a standardised one.
+        # A one-hot input is √n shorter than a standardized one.
         return cls(_orthogonal((inputs, outputs), gain * np.sqrt(inputs), rng))
 
     def __call__(self, index: Array) -> Array:
@@ -148,29 +150,39 @@ class CNNEncoder:
             sides, channels, stride = [side // stride - 1 for side in sides], outputs, 2
         return cls(tuple(layers), image, math.prod(sides) * channels)
 
-    def __call__(self, stored: Array) -> Array:
-        batch = stored.shape[: stored.ndim - len(self.image.shape)]
+    def __call__(self, pixels: Pixels) -> Array:
+        batch = pixels.low.shape[:-1]
         count, each = math.prod(batch), max(_NUMBERS_IN_CACHE // math.prod(self.image.shape), 1)
-        is_large = array_module(stored) is jnp and isinstance(count, int) and count > 2 * each
+        is_large = (
+            array_module(pixels.stored) is jnp and isinstance(count, int) and count > 2 * each
+        )
         if not (is_large and jax.default_backend() == "cpu"):
-            return self._convolve(stored)
+            return self._convolve(pixels)
+
+        def in_groups(part: Array) -> Array:
+            padded = jnp.pad(part.reshape(count, -1), ((0, -count % each), (0, 0)))
+            return padded.reshape(-1, each, *part.shape[len(batch) :])
+
         # A CPU waits on memory, not on arithmetic. So images go a few at a time, and what a
         # gradient needs of them is computed again instead of kept.
-        images = stored.reshape(count, -1)
-        images = jnp.pad(images, ((0, -count % each), (0, 0))).reshape(-1, each, *self.image.shape)
+        images = jax.tree.map(in_groups, pixels)
         encoded = jax.lax.map(jax.checkpoint(self._convolve, prevent_cse=False), images)
         return encoded.reshape(-1, self.outputs)[:count].reshape(*batch, self.outputs)
 
-    def _convolve(self, stored: Array) -> Array:
-        encoded = channels_last(self.image, stored)
+    def _convolve(self, pixels: Pixels) -> Array:
+        encoded = channels_last(self.image, pixels)
         for convolution in self.convolutions:
             encoded = convolution(encoded)
         return encoded.reshape(*encoded.shape[:-3], self.outputs)
 
 
-def channels_last(image: Image, stored: Array) -> Array:
-    """[..., height, width, channels], from 0 to 1."""
-    batch, (height, width, _) = stored.shape[: stored.ndim - len(image.shape)], image.plane
+def channels_last(image: Image, pixels: Pixels) -> Array:
+    """[..., height, width, channels], usually from 0 to 1."""
+    stored, (low, scale, knee) = pixels[0], (part[..., None, None, :] for part in pixels[1:])
+    batch, (height, width, _) = pixels.low.shape[:-1], image.plane
     before = math.prod(image.shape[: image.height_axis])
-    pixels = stored.reshape(*batch, before, height * width, -1).swapaxes(-3, -2)
-    return pixels.reshape(*batch, *image.plane).astype("float32") * (1 / image.max_value)
+    values = stored.reshape(*batch, before, height * width, -1).swapaxes(-3, -2)
+    with np.errstate(over="ignore"):
+        values = (values.reshape(*batch, *image.plane).astype("float32") - low) * scale
+    # Bytes cannot be far out, and a logarithm of every pixel would cost more than the convolution.
+    return values if image.dtype == "uint8" else compressed(values, knee)

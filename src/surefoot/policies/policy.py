@@ -66,6 +66,7 @@ class PolicyInput(NamedTuple):
     """All that one action depends on, with any leading axes."""
 
     obs: StoredObs
+    """Raw for `apply_on_host`, and after `Policy.shift` for `apply`."""
     mask: Array | None
     memory: Array | None
     noise: Float[Array, "*batch noise"]
@@ -89,8 +90,8 @@ class Policy:
 
     actor: Actor
     """The trainable weights."""
-    normalizer: Normalizer | None
-    """None where no observation is a Box."""
+    normalizer: Normalizer
+    """Scales observations by what training has seen of them."""
     saw_masks: Array
     """Whether any action was ruled out in training."""
     observations: Observations = static()
@@ -113,7 +114,7 @@ class Policy:
             network = CustomNetwork.create(module, "actor", observations, actions.outputs)
         size = actions.continuous
         log_std = host_zeros(size) + initial_log_std(size) if size else None
-        normalizer = Normalizer.empty(observations.box_size) if observations.box_size else None
+        normalizer = Normalizer.empty(observations)
         saw_masks = host_zeros(()).astype(bool)
         return cls(Actor(network, log_std, actions), normalizer, saw_masks, observations)
 
@@ -174,9 +175,11 @@ class Policy:
         self, obs: StoredObs, mask: Array | None = None, memory: Array | None = None
     ) -> Features:
         """Normalize observations, as a `Trajectory` stores them, for the actor and the critic."""
-        values = self.normalizer(self.observations.box_values(obs)) if self.normalizer else None
-        features = self.observations.features(obs, values)
+        features = self.normalizer(self.observations, obs)
         return Features(features.vector, features.images, mask, memory)
+
+    def shift(self, raw: StoredObs) -> StoredObs:
+        return self.normalizer.shift(self.observations, raw)
 
     def apply(self, inputs: PolicyInput) -> PolicyOutput:
         obs, mask, memory, noise, perturbation = inputs
@@ -189,9 +192,12 @@ class Policy:
     def apply_on_host(self) -> Callable[[PolicyInput], PolicyOutput]:
         # With leading axes [rows, 1], every row has its own matrix products, so that rounding does
         # not depend on how many rows go together.
-        if isinstance(self.actor.network, Network):
-            return jax.tree.map(np.asarray, self).apply
-        return partial(_apply_compiled, self)
+        on_host, boxes = jax.tree.map(np.asarray, self), self.normalizer.boxes
+        is_builtin = isinstance(self.actor.network, Network)
+        apply = on_host.apply if is_builtin else partial(_apply_compiled, self)
+        if is_builtin and not (boxes and boxes.shifts):
+            return apply
+        return lambda inputs: apply(inputs._replace(obs=on_host.shift(inputs.obs)))
 
     def require_spaces(self, spec: EnvSpec) -> None:
         for role in ("observations", "actions"):

@@ -30,7 +30,7 @@ class Noise(NamedTuple):
     correlation: float = 0.0
     """Of a continuous action's noise from one step to the next, within a rollout."""
     perturbation: float = 0.0
-    """In one env of four, actions get a random offset of this many stds, held for 16 steps."""
+    """A quarter of the envs get a random offset of this many stds, held for 16 steps."""
 
 
 WHITE_NOISE = Noise()
@@ -144,7 +144,11 @@ def action_noise(
     drawn = jax.vmap(for_env, out_axes=1)(seeds)
     if not rollout.correlated_noise:
         return drawn, None
-    is_perturbed = np.arange(rollout.num_envs)[None, :, None] % _ENVS_PER_PERTURBED == 0
+    # Envs that do not make up a group of four take turns, so that the share stays a quarter.
+    index = np.arange(rollout.num_envs, dtype=np.uint32)[None, :, None]
+    is_spare = index >= rollout.num_envs - rollout.num_envs % _ENVS_PER_PERTURBED
+    turn = jnp.where(is_spare, seeds[0] + jnp.uint32(count), 0)
+    is_perturbed = (index + turn) % _ENVS_PER_PERTURBED == 0
     offsets = drawn[length + np.arange(length) // _PERTURBATION_STEPS]
     return (
         correlated_noise(drawn[:length], jnp.float32(noise.correlation)),

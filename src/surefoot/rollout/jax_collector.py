@@ -93,7 +93,9 @@ class JaxRollout:
         def advance(carry: _Loop) -> _Loop:
             time, envs, rows = carry
             step_keys, reset_keys = drawn[time]
-            inputs = PolicyInput(envs.obs, envs.mask, envs.memory, *trees.take(draws, time))
+            inputs = PolicyInput(
+                policy.shift(envs.obs), envs.mask, envs.memory, *trees.take(draws, time)
+            )
             envs, row = jax.vmap(self._step)(step_keys, envs, policy.apply(inputs))
             if not self._rollout.one_episode:
                 restarted = partial(jax.vmap(self._restart_if_ended), reset_keys, envs)
@@ -162,7 +164,7 @@ class JaxRollout:
     def _stored(self, obs: Any) -> StoredObs:
         observations = self._spec.observations
         pairs = list(
-            zip(map(jnp.asarray, observations.split(obs)), observations.blank((), np), strict=True)
+            zip(map(jnp.asarray, observations.split(obs)), observations.blank((), jnp), strict=True)
         )
         observations.require_shapes(b.shape if a.size == 1 == b.size else a.shape for a, b in pairs)
         return tuple(part.reshape(blank.shape).astype(blank.dtype) for part, blank in pairs)
@@ -209,7 +211,8 @@ class JaxCollector:
         self._seeds, self._count, arrays = saved["seeds"], saved["count"], saved.get("state", [])
         self._is_lost = [*map(np.shape, arrays)] != [*map(np.shape, to_arrays(self._carry))]
         if not self._is_lost:
-            self._carry = from_arrays(self._carry, arrays)
+            pairs = zip(arrays, to_arrays(self._carry), strict=True)
+            self._carry = from_arrays(self._carry, (a.astype(like.dtype) for a, like in pairs))
 
     def lost_episodes(self) -> list[int]:
         return list(range(len(self._seeds))) if self._is_lost else []

@@ -127,7 +127,10 @@ class SingleEnvs:
         return self._digest(index) == saved["obs"]
 
     def _digest(self, index: int) -> str:
-        return hashlib.sha256(b"".join(part[index].tobytes() for part in self.obs)).hexdigest()
+        parts = (part[index] for part in self.obs)
+        with np.errstate(over="ignore"):
+            rounded = [each.astype("f4") if each.dtype == "f8" else each for each in parts]
+        return hashlib.sha256(b"".join(each.tobytes() for each in rounded)).hexdigest()
 
     def _start_episode(self, index: int, seed: int | None) -> None:
         slot = self._slots[index]

@@ -21,7 +21,8 @@ class Trajectory(NamedTuple):
     """
 
     obs: StoredObs
-    """One raw array for each leaf of the space. `policy.features` prepares them for a network."""
+    """One array for each leaf of the space. `policy.features` prepares them for a network. They are
+    raw, but that an origin is taken off a feature that float32 could not otherwise resolve."""
     action: Shaped[Array, "time env action"]
     """The policy's own sample, before it is fitted to the env's bounds."""
     reward: Float[Array, "time env"]
@@ -97,5 +98,5 @@ def _observation_checks(obs: StoredObs, spec: EnvSpec, when: str) -> Iterator[_C
 
 
 def _finite(good: AnyArray, values: AnyArray, what: str) -> _Check:
-    advice = "Nothing was learned from it. Fix the env so that it returns finite float32 numbers."
+    advice = "Nothing was learned from it. Fix the env so that it returns finite numbers."
     return _Check(good, values, NonFiniteError, f"gave a non-finite {what}: {{value}}. {advice}")

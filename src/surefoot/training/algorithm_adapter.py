@@ -16,6 +16,7 @@ from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.saved_policy import WarmStart
 from surefoot.math import trees
+from surefoot.math.arrays import LARGEST
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import blank_trajectory
 from surefoot.rollout.trajectory import Trajectory
@@ -34,9 +35,8 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
         warm_start.policy.require_spaces(spec)
         policy = schema.filled(policy, schema.named_arrays(warm_start.policy))
     with jax.enable_x64(False):
-        state = plan.algorithm.init(
-            jax.device_put(policy), blank_trajectory(spec, plan.rollout, np), rng
-        )
+        example = for_learning(policy, blank_trajectory(spec, plan.rollout, np))
+        state = plan.algorithm.init(jax.device_put(policy), example, rng)
     leaves = jax.tree.leaves(state)
     has_arrays = all(isinstance(leaf, jax.Array | np.ndarray | Number) for leaf in leaves)
     if not (isinstance(getattr(state, "policy", None), Policy) and has_arrays):
@@ -50,11 +50,24 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
     return state
 
 
+def for_learning(policy: Policy, trajectory: Trajectory) -> Trajectory:
+    """In float32, as algorithms work, with no two distinct observations made one by rounding."""
+    boxes, is_on_host = policy.normalizer.boxes, isinstance(trajectory.reward, np.ndarray)
+    if is_on_host:
+        policy = replace(policy, normalizer=jax.device_get(policy.normalizer))
+        reward = trajectory.reward.clip(-LARGEST, LARGEST).astype(np.float32)
+        trajectory = trajectory._replace(reward=reward)
+    elif not (boxes and (boxes.shifts or trajectory.reward.dtype != np.float32)):
+        return trajectory
+    obs, next_obs = map(policy.shift, (trajectory.obs, trajectory.next_obs))
+    return trajectory._replace(obs=obs, next_obs=next_obs)
+
+
 def with_fields(state: Any, **changes: object) -> Any:
     return replace(state, **changes) if is_dataclass(type(state)) else state._replace(**changes)
 
 
-def staged(algorithm: Algorithm[Any]) -> object:
+def staged(algorithm: Algorithm[Any]) -> Any:
     has_stages = "executor" in signature(algorithm.update).parameters
     return algorithm if has_stages else _WholeUpdate(algorithm, id(algorithm))
 

@@ -5,25 +5,23 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.runtime import Runtime
-from surefoot.algorithms.protocol import Diagnostics, Executor, Progress
+from surefoot.algorithms.protocol import Progress
 from surefoot.envs.sources import EnvSource
 from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
-from surefoot.policies.normalizer import observe
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, blank_trajectory
 from surefoot.rollout.episodes import Episode, EpisodeTracker
 from surefoot.rollout.trajectory import Trajectory, require_usable
-from surefoot.training.algorithm_adapter import initial_state, staged, with_fields
+from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
 from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.exact import ExactValues
 from surefoot.training.metrics import Metrics, settled_return
@@ -31,6 +29,7 @@ from surefoot.training.plan import Plan
 from surefoot.training.random_streams import Stream, env_seeds, generator
 
 _MEASURE_EVERY = 6  # updates
+_SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
 # A trained policy needs neither the longest steps nor the widest search.
 _WARM_START_SCHEDULE = Schedule(value=0.5)
 
@@ -47,20 +46,6 @@ class UpdateResult(NamedTuple):
     policy: Policy
 
 
-def learn(
-    algorithm: Any, state: Any, trajectory: Trajectory, progress: Progress, executor: Executor
-) -> tuple[Any, Diagnostics]:
-    """The algorithm sees the normalizer that acted. The rollout is added to it afterwards."""
-    policy = state.policy
-    known = policy.normalizer, policy.saw_masks, trajectory.obs, trajectory.mask, trajectory.valid
-    static = policy.observations, policy.hidden is not None
-    acted, after, saw_masks = executor.run(observe, static, *known)
-    state = with_fields(state, policy=replace(policy, normalizer=acted))
-    state, diagnostics = algorithm.update(state, trajectory, progress, executor=executor)
-    policy = replace(state.policy, normalizer=after, saw_masks=saw_masks)
-    return with_fields(state, policy=policy), diagnostics
-
-
 class TrainingLoop:
     def __init__(
         self, plan: Plan, source: EnvSource, runtime: Runtime, warm_start: WarmStart | None = None
@@ -68,7 +53,7 @@ class TrainingLoop:
         self.plan, self._source, self._runtime = plan, source, runtime
         self._rollout, self._traits = plan.rollout, plan.traits
         self._budget = Budget.of(plan.settings)
-        self._learn = partial(learn, staged(plan.algorithm))
+        self._learn = staged(plan.algorithm).update
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
         self.state = runtime.devices.place(initial_state(plan, warm_start))
         self.best_policy: Policy = self.state.policy
@@ -125,9 +110,12 @@ class TrainingLoop:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        if not schema.fits(self.state, saved["state"]):
+        # What an earlier format did not hold starts as it would in a new run.
+        first, afresh = schema.named_arrays(self.state), tuple(saved.get("afresh", ()))
+        arrays = {name: first[name] for name in first if name.startswith(afresh)} | saved["state"]
+        if not schema.fits(self.state, arrays):
             raise SettingError("The run's state has other shapes than this algorithm and networks.")
-        self.state = self._runtime.devices.place(schema.filled(self.state, saved["state"]))
+        self.state = self._runtime.devices.place(schema.filled(self.state, arrays))
         self.best_policy = schema.filled(self.best_policy, saved["best"])
         self._best_return, self._diagnostics = saved["best_return"], dict(saved["diagnostics"])
         self.metrics.restore(saved["metrics"])
@@ -157,7 +145,7 @@ class TrainingLoop:
             rows, episodes = self._record(trajectory)
             # A vector env, whose resets take rows, leaves a short rollout for the end.
             is_enough = (2 * steps > length and rows.valid.any()) or not self.metrics.updates
-            yield self._finish_update(update if is_enough else None, rows, episodes)
+            yield self._finish_update(update if is_enough else None, trajectory, rows, episodes)
 
     def _episodes(self) -> Generator[UpdateResult, None, None]:
         num_envs, length = self._rollout.num_envs, self._rollout.length
@@ -168,10 +156,10 @@ class TrainingLoop:
             # If the budget ran out inside an episode, its returns would mislead.
             is_whole = limit == length or len(episodes) == num_envs or not self.metrics.updates
             update = self._start_update(trajectory, spent, self.usage.steps) if is_whole else None
-            yield self._finish_update(update, rows, episodes)
+            yield self._finish_update(update, trajectory, rows, episodes)
 
     def _compile(self) -> None:
-        blank = blank_trajectory(self.plan.spec, self._rollout, np)
+        blank = for_learning(self.state.policy, blank_trajectory(self.plan.spec, self._rollout, np))
         first = Progress(0, 1.0, 1.0, 1.0)
         self._compiling = self._runtime.compile_update(self._learn, self.state, blank, first)
 
@@ -202,8 +190,11 @@ class TrainingLoop:
             )
         return trajectory
 
+    def _to_host(self, trajectory: Trajectory) -> Trajectory:
+        return self._runtime.devices.to_host(trajectory, self.plan.spec.observations)
+
     def _record(self, trajectory: Trajectory) -> tuple[Trajectory, list[Episode]]:
-        rows = self._runtime.devices.to_host(trajectory, self.plan.spec.observations)
+        rows = self._to_host(trajectory)
         require_usable(rows, self.plan.spec, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
@@ -220,9 +211,28 @@ class TrainingLoop:
         if self._compiling:
             self._compiling.result()
             self._compiling = None
-        state, found = self._runtime.update(self._learn, measure, self.state, trajectory, progress)
+        state = self.state
+        # A new built-in policy ignores its observations, so they can be scaled at once.
+        if not number and state.policy.hidden is not None and state.policy.normalizer.is_empty:
+            with np.errstate(invalid="ignore"):  # a NaN is about to be reported
+                observed = self._observed(trajectory, self._to_host(trajectory))
+            state = with_fields(state, policy=replace(state.policy, **observed))
+        trajectory = for_learning(state.policy, trajectory)
+        state, found = self._runtime.update(self._learn, measure, state, trajectory, progress)
         self._lap("learning")
         return state, {**found, **exact}
+
+    def _observed(self, trajectory: Trajectory, rows: Any) -> dict[str, Any]:
+        """The policy's fields, with this rollout added to them."""
+        policy, devices = self.state.policy, self._runtime.devices
+        most = max(_SAMPLED_NUMBERS // policy.observations.size, _MIN_SAMPLED_ROWS)
+        normalizer = policy.normalizer
+        if rows.valid.any():
+            sample = devices.sample_obs(trajectory.obs, rows.valid, most)
+            normalizer = normalizer.update(policy.observations, sample)
+        has_masks = rows.mask is not None and not rows.mask.all()
+        saw_masks = np.array(has_masks or policy.saw_masks)
+        return devices.place({"normalizer": normalizer, "saw_masks": saw_masks})
 
     def _is_measured(self, number: int) -> bool:
         return (
@@ -234,16 +244,22 @@ class TrainingLoop:
         )
 
     def _finish_update(
-        self, update: _Update | None, rows: Trajectory, episodes: list[Episode]
+        self,
+        update: _Update | None,
+        trajectory: Trajectory,
+        rows: Trajectory,
+        episodes: list[Episode],
     ) -> UpdateResult:
         """A diagnostic stays in the rows until the next value replaces it."""
         acted = self.state.policy
         if update is None:
             self._diagnostics |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
         else:
+            # The algorithm sees the normalizer that acted. The rollout is added to it afterwards.
+            policy = replace(update[0].policy, **self._observed(trajectory, rows))
             self._diagnostics.pop("incomplete", None)
             self._diagnostics |= {name: np.asarray(each).item() for name, each in update[1].items()}
-            self.state = update[0]
+            self.state = with_fields(update[0], policy=policy)
         self._lap("learning")
         self._has_started = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._diagnostics)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
@@ -64,7 +65,8 @@ class Run:
                 "This run has no critic. With reinforce, baseline='learned' gives one."
             )
         stored, batch = self.policy.observations.checked(obs)
-        features = self.policy.features(stored, None, self.policy.checked_memory(state, batch))
+        policy = jax.tree.map(np.asarray, self.policy)
+        features = policy.features(policy.shift(stored), None, policy.checked_memory(state, batch))
         return np.asarray(self.critic(features), np.float64)[()]
 
     def summary(self) -> dict[str, Any]:
