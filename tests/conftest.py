@@ -16,12 +16,14 @@ if jax.__version_info__ < (0, 11):
     _QUICK.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK))
 
-# And its processes share what they compile.
+# And its processes share what they compile. A size limit makes JAX lock the folder.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _CACHE = tempfile.TemporaryDirectory()
     atexit.register(_CACHE.cleanup)
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _CACHE.name
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
+    os.environ["JAX_COMPILATION_CACHE_MAX_SIZE"] = str(2**32)
+jax.config.update("jax_compilation_cache_max_size", 2**32)
 jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)

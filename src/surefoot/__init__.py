@@ -16,7 +16,7 @@ from surefoot.settings import Settings
 
 if TYPE_CHECKING:
     from surefoot import algorithms, tabular, theory
-    from surefoot.api import load, resume, train
+    from surefoot.api import last_run, load, resume, train
     from surefoot.diagnostics.report import report
     from surefoot.diagnostics.rules import Finding
     from surefoot.envs.sources import JaxEnv
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from surefoot.training.result import Run, Seeds
 
 __all__ = [  # noqa: RUF022 (in the order of the API reference)
-    "train", "resume", "load", "evaluate", "report", "export",
+    "train", "resume", "load", "last_run", "evaluate", "report", "export",
     "Settings", "Run", "Seeds", "Policy", "Evaluation", "Finding", "JaxEnv",
     "SurefootError", "SettingError", "EnvError", "SpaceError", "NonFiniteError", "MDPError",
     "RunFolderError", "algorithms", "tabular", "theory",
@@ -34,7 +34,7 @@ __all__ = [  # noqa: RUF022 (in the order of the API reference)
 
 # These import JAX, which the command line's help must not wait for.
 _LAZY = {
-    "api": ("train", "resume", "load"),
+    "api": ("train", "resume", "load", "last_run"),
     "diagnostics.report": ("report",),
     "diagnostics.rules": ("Finding",),
     "envs.sources": ("JaxEnv",),

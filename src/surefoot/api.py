@@ -1,5 +1,6 @@
 """Training, resuming and loading a run."""
 
+import time
 from dataclasses import fields
 from inspect import Parameter, signature
 from typing import Any, Unpack, overload
@@ -7,19 +8,22 @@ from typing import Any, Unpack, overload
 from surefoot.io.run_folder import RunFolder
 from surefoot.io.saved_policy import read_policy
 from surefoot.policies.policy import Policy
+from surefoot.process import public_call
 from surefoot.settings import EnvLike, Settings, StrPath, TrainKeywords, validated
 from surefoot.training.job import Job, open_context
 from surefoot.training.multi_seed import run_seeds
 from surefoot.training.result import Run, Seeds
 from surefoot.training.run import Observer, SeedRun
-from surefoot.user_code import Code, temporary_import_path
+from surefoot.user_code import Code
+
+_latest: list[Run | Seeds | None] = [None]
 
 
 @overload
 def train(env: EnvLike, *, seeds: None = None, **settings: Unpack[TrainKeywords]) -> Run: ...
 @overload
 def train(env: EnvLike, *, seeds: int, **settings: Unpack[TrainKeywords]) -> Seeds: ...
-@temporary_import_path()
+@public_call()
 def train(env: EnvLike, *, out: StrPath | None = None, **settings: Any) -> Run | Seeds:
     """Train a policy, and evaluate it.
 
@@ -39,7 +43,7 @@ def train(env: EnvLike, *, out: StrPath | None = None, **settings: Any) -> Run |
     return execute(Job.new(env, validated(Settings, settings), folder))
 
 
-@temporary_import_path()
+@public_call()
 def resume(run: StrPath, **given: Any) -> Any:
     """Continue a saved run from its last checkpoint.
 
@@ -58,7 +62,7 @@ def resume(run: StrPath, **given: Any) -> Any:
     return execute(Job.saved(RunFolder(run), given))
 
 
-@temporary_import_path()
+@public_call()
 def load(run: StrPath, *, best: bool = False, actor: Code | None = None) -> Policy:
     """Read a saved run's policy.
 
@@ -76,11 +80,36 @@ def load(run: StrPath, *, best: bool = False, actor: Code | None = None) -> Poli
     return read_policy(RunFolder(run).read_checkpoint(), actor, best)
 
 
+def last_run() -> Run | Seeds | None:
+    """The latest run of this process that made an update, even one that an exception ended.
+
+    Returns:
+        What `train` would have, with no `evaluation` if the run was cut short.
+
+    Example:
+        >>> policy = surefoot.last_run().policy
+    """
+    return _latest[0]
+
+
 def execute(job: Job, observer: Observer | None = None) -> Run | Seeds:
-    with open_context(job) as context:
-        if job.settings.seeds:
-            return run_seeds(context, observer)
-        return SeedRun(context, observer).run()
+    started, began = {}, time.perf_counter()
+    try:
+        with open_context(job) as context:
+            started = context.started
+            if job.settings.seeds:
+                result: Run | Seeds = run_seeds(context, observer)
+            else:
+                result = SeedRun(context, observer).run()
+    except BaseException as error:
+        runs = tuple(run for _, so_far in sorted(started.items()) if (run := so_far()))
+        if runs and observer is None:  # the command line has its folder, and says so itself
+            path, seconds = job.folder.path if job.folder else None, time.perf_counter() - began
+            _latest[0] = Seeds(runs, seconds, path) if job.settings.seeds else runs[0]
+            error.add_note("What was trained so far is kept: surefoot.last_run() gives it back.")
+        raise
+    _latest[0] = result
+    return result
 
 
 # Notebooks and `help` read the signature at run time, where `Unpack` shows nothing.

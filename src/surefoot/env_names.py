@@ -13,7 +13,7 @@ from surefoot.user_code import import_extra, import_user_module, resolve_functio
 # Gymnasium's subpackages that need a simulator. Our extras have the same names.
 _EXTRAS = ("mujoco", "box2d")
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
-_ATARI_FRAMES = 4
+_ATARI_FRAMES, _ATARI_NOOPS = 4, 30
 
 
 def factory_named(name: str) -> Callable[..., Any]:
@@ -64,10 +64,14 @@ def _make_atari(env_id: str, **kwargs: Any) -> gym.Env[Any, Any]:
         import_extra(module, "Atari games", "ale-py opencv-python-headless")
     if kwargs.get("obs_type") == "ram":
         return _make_gymnasium(env_id, **kwargs)
-    skip = kwargs.pop("frameskip", _ATARI_FRAMES)
-    env = _make_gymnasium(env_id, **{"obs_type": "grayscale", **kwargs, "frameskip": 1})
+    skip, limit = kwargs.pop("frameskip", _ATARI_FRAMES), kwargs.pop("max_episode_steps", None)
+    # A range of skips is drawn by the game itself, and its frames are then not pooled.
+    own, pooled = (1, skip) if isinstance(skip, int) else (tuple(skip), 1)
+    env = _make_gymnasium(env_id, **{"obs_type": "grayscale", **kwargs, "frameskip": own})
     game: Any = env.unwrapped
-    longest = game.ale.getInt("max_num_frames_per_episode") // skip
-    env = gym.wrappers.AtariPreprocessing(env, frame_skip=skip)
+    has_noop = not kwargs.get("continuous") and game.get_action_meanings()[0] == "NOOP"
+    env = gym.wrappers.AtariPreprocessing(env, _ATARI_NOOPS * has_noop, pooled)
     env = gym.wrappers.FrameStackObservation(env, _ATARI_FRAMES)
-    return gym.wrappers.TimeLimit(env, longest) if longest else env
+    longest = game.ale.getInt("max_num_frames_per_episode") // (pooled if own == 1 else skip[0])
+    limits = [each for each in (limit, longest) if each and each > 0]
+    return gym.wrappers.TimeLimit(env, min(limits)) if limits else env

@@ -113,7 +113,7 @@ class ComputeSettings:
     rollout_steps: int | None = _setting(checks.whole(1, 10**6))
     """Steps in each copy between updates. Left out, a batch of 2 sqrt(steps), from 256 to 8192."""
     workers: int | None = _setting(_WORKERS)
-    """Processes that step a Gymnasium env, with the same results. Left out, as many as pay."""
+    """Processes that step a Gymnasium env, to the same result. Left out, where safe and faster."""
     ray: str | None = _setting(checks.text)
     """Run workers, or seeds, on the Ray cluster at this address, or on a private one: local."""
     devices: int | None = _setting(checks.whole(1, 2**16))
@@ -151,7 +151,7 @@ class StepSizeSettings:
     target_kl: float | None = _setting(_KL)
     """A fixed KL divergence for each update. Left out, the step is measured."""
     initial_kl: float | None = _setting(_KL)
-    """Where the KL budget starts. Left out, 0.06."""
+    """Where the KL budget starts. Left out, 0.06, or the budget's limit if that is less."""
     beta: float | None = _setting(checks.POSITIVE)
     """For the bound's step: the objective's smoothness. Left out, it is measured."""
     sigma2: float | None = _setting(checks.real(0))
@@ -235,10 +235,12 @@ class EvaluationSettings:
     """Chooses the episodes. No seed gives those of training."""
     max_steps: int | None = _setting(checks.whole(1, 10**9))
     """Stop an episode here. Left out, the env's time limit, or 10,000 if it has none."""
+    num_envs: int | None = _setting(checks.whole(1, 2**16))
+    """The most copies of a Gymnasium env to open. Left out, 10, or the run's own if fewer."""
     log_info: tuple[str, ...] = _setting(checks.names, ())
     """Keys of the env's info whose last value in an episode is averaged."""
     workers: int | None = _setting(_WORKERS)
-    """Processes that step a Gymnasium env, with the same results. Left out, as many as pay."""
+    """Processes that step a Gymnasium env, to the same result. Left out, where safe and faster."""
 
 
 @dataclass(frozen=True, kw_only=True)

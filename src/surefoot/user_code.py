@@ -2,9 +2,13 @@
 
 import hashlib
 import importlib
+import os
+import site
 import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -17,6 +21,23 @@ Code: TypeAlias = str | Callable[..., Any]
 shipped_files: dict[Path, Path] = {}
 """In a worker on another machine, where each of the parent's files has been put."""
 _added_folders: list[str] = []
+_added_modules: list[str] = []
+_first_folders: list[Path] = []
+
+
+def working_folder() -> Path:
+    """As it was when the call into Surefoot began, since an env may change it."""
+    return _first_folders[-1] if _first_folders else Path.cwd()
+
+
+def installed_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return tuple(folder + os.sep for folder in folders)
+
+
+def is_installed(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return str(file).startswith(installed_folders())
 
 
 def is_code_name(name: str) -> bool:
@@ -45,7 +66,7 @@ def resolve_function(code: Code) -> Callable[..., Any]:
 
 def import_user_module(module: str) -> ModuleType:
     # An installed command, unlike `python`, does not look in the working directory.
-    _add_to_import_path(Path.cwd())
+    _add_to_import_path(working_folder())
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
@@ -65,34 +86,46 @@ def import_extra(module: str, purpose: str, requirements: str) -> ModuleType:
 @contextmanager
 def temporary_import_path() -> Iterator[None]:
     """The user's code may import its neighbours during a call, and `sys.path` is then put back."""
-    before = len(_added_folders)
+    before, modules_before = len(_added_folders), len(_added_modules)
+    _first_folders.append(Path.cwd())
     try:
         yield
     finally:
         sys.path[:] = [each for each in sys.path if each not in _added_folders[before:]]
-        del _added_folders[before:]
+        for name in _added_modules[modules_before:]:
+            sys.modules.pop(name, None)
+        del _added_folders[before:], _added_modules[modules_before:], _first_folders[-1]
 
 
-def _import_file(path: Path) -> ModuleType:
-    """A file runs once, and again only if it has been edited."""
+def _import_file(given: Path) -> ModuleType:
+    """A file runs once, whether it is named or imported, and again only if it has been edited."""
     import cloudpickle
 
-    path = shipped_files.get(path.resolve(), path)
-    if not path.is_file():
-        raise EnvError(f"There is no file {path}.")
-    _add_to_import_path(path.resolve().parent)
+    path = (working_folder() / given).resolve()
+    if not (path := shipped_files.get(path, path)).is_file():
+        raise EnvError(f"There is no file {given}.")
+    _add_to_import_path(path.parent)
+    for name, module in list(sys.modules.items()):
+        is_candidate = name.rpartition(".")[2] in (path.stem, "__main__")
+        file = is_candidate and name not in _added_modules and getattr(module, "__file__", None)
+        if file and Path(file).resolve() == path:
+            return module
     source = path.read_bytes()
-    name = f"_surefoot_{hashlib.sha256(bytes(path.resolve()) + source).hexdigest()[:16]}"
+    name = f"_surefoot_{hashlib.sha256(bytes(path) + source).hexdigest()[:16]}"
     if name not in sys.modules:
         # Dataclasses in the file look their module up by name while it runs.
         module = sys.modules[name] = ModuleType(name)
-        module.__file__ = str(path.resolve())
+        module.__file__ = str(path)
         try:
             exec(compile(source, module.__file__, "exec", dont_inherit=True), vars(module))
         except BaseException:
             del sys.modules[name]
             raise
         cloudpickle.register_pickle_by_value(module)  # a worker could not import that name
+    spec = None if "." in path.stem or path.stem in sys.modules else find_spec(path.stem)
+    if _first_folders and spec and spec.origin == str(path):  # for a neighbour that imports it
+        sys.modules[path.stem] = sys.modules[name]
+        _added_modules.append(path.stem)
     return sys.modules[name]
 
 

@@ -1,7 +1,9 @@
 import json
+import os
 import signal
 import subprocess
 import sys
+import time
 
 import imageio.v2 as imageio
 import imageio_ffmpeg
@@ -10,6 +12,7 @@ import pytest
 import surefoot
 from surefoot.cli.flags import parse, values_of
 from surefoot.cli.main import main
+from tests.rows import made_up, written
 from tests.toy_envs import same_weights
 
 COMMAND = [sys.executable, "-m", "surefoot"]
@@ -166,3 +169,62 @@ def test_lists_and_keywords_in_the_ways_that_people_type_them():
         [json.dumps(expected)],
     ):
         assert values_of(parse(["train", "E", "--env-kwargs", *words]))["env_kwargs"] == expected
+
+
+def test_a_closed_pipe_does_not_end_the_run(tmp_path):
+    arguments = [*COMMAND, "train", "CartPole-v1", "--steps", "2k", "--out", "run"]
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert b"Traceback" not in process.stderr.read()
+    assert process.returncode == 0
+    assert (tmp_path / "run" / "summary.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "spelled"), [("train --help", "--gamma"), ("solve corridor", "beta")]
+)
+def test_a_narrow_encoding_gets_symbols_spelled_out(line, spelled):
+    variables = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    shown = subprocess.check_output([*COMMAND, *line.split()], env=variables).decode("cp1252")
+    assert spelled in shown
+    assert "\\u" not in shown
+
+
+def test_text_from_a_runs_files_cannot_command_the_terminal(capsys, tmp_path):
+    folder = written(made_up(), tmp_path / "run")
+    (folder / "error.txt").write_text("\x1b]0;title\x07\x9b2J\r!", "utf-8")
+    main(["report", "run"])
+    assert r"\x1b]0;title\x07\x9b2J" in capsys.readouterr().out
+
+
+HANGING_ENV = """
+import pathlib, time, gymnasium
+
+class Hangs(gymnasium.Wrapper):
+    def step(self, action):
+        pathlib.Path("hung").touch()
+        while True:
+            time.sleep(1)
+
+    def close(self):
+        while pathlib.Path("hung").exists():
+            time.sleep(1)
+
+def make(): return Hangs(gymnasium.make("CartPole-v1"))
+"""
+
+
+def test_a_second_signal_ends_a_run_whose_env_hangs(tmp_path):
+    (tmp_path / "hanging.py").write_text(HANGING_ENV)
+    line = "train hanging.py:make --seeds 2 --workers 0"
+    with subprocess.Popen([*COMMAND, *line.split()]) as process:
+        while not (tmp_path / "hung").exists():
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.terminate()
+        time.sleep(0.5)  # or the system would merge the two
+        process.terminate()
+        try:
+            assert process.wait(60) == 128 + signal.SIGTERM
+        finally:
+            process.kill()

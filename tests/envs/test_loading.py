@@ -31,7 +31,7 @@ def make(): return gymnasium.make("CartPole-v1", max_episode_steps=Options().lim
         ("no_such_module:Env-v0", "no module 'no_such_module'"),
         ("envpool/CartPole-v9", "Did you mean 'CartPole-v1'"),
         ("brax/hoper", "Did you mean 'hopper'"),
-        (lambda: Constant(gym.spaces.Discrete(10**9)), "from 1 to 1,048,576"),
+        (lambda: Constant(gym.spaces.Discrete(10**9)), "from 1 to 131,072"),
         (42, "got int"),
         (lambda: None, "got NoneType"),
     ],

@@ -145,8 +145,8 @@ def test_a_wrong_mask_is_refused(mask, message):
     [
         (Box(0, 1, (3,)), np.zeros(4), r"shape \(3,\)"),
         (Box(0, 1, (3,)), [0, np.nan, 0], "not a finite member"),
-        (Box(0, 1, (3,)), (np.zeros(3), {}), "got a tuple"),
-        (Box(0, 255, (16, 16), np.uint8), np.full((16, 16), 0.5), "not a finite member"),
+        (Box(0, 1, (3,)), (np.zeros(3), {}), "not a member"),
+        (Box(0, 255, (16, 16), np.uint8), np.full((16, 16), 0.5), "not a member"),
         (Discrete(3), 3, r"Discrete\(3\)"),
         (Discrete(3), 0.5, r"Discrete\(3\)"),
         (Dict(a=Discrete(3)), {"b": 0}, r"nothing at \['a'\]"),

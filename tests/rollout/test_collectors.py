@@ -14,7 +14,7 @@ from surefoot import Policy
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms.batch import Transitions
 from surefoot.envs.loading import open_env
-from surefoot.rollout.collector import Noise, RolloutSpec
+from surefoot.rollout.collector import Noise, RolloutSpec, action_noise
 from tests.foreign_envs import brax_counting, gymnax_counting
 from tests.toy_envs import Counting, Echo, JaxCounting, JaxEcho, jittered
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("foreign_jax_code")
 
 def vector(mode, kind=SyncVectorEnv, **options):
     def single(**kwargs):
-        # In same-step mode, Gymnasium itself loses a final observation whose buffer is reused.
+        # In another process, Gymnasium itself loses a final observation whose buffer is reused.
         return gym.wrappers.TransformObservation(Counting(**kwargs), np.copy, None)
 
     return lambda **kwargs: kind([partial(single, **kwargs)] * 2, autoreset_mode=mode, **options)
@@ -185,8 +185,8 @@ def test_a_perturbation_reaches_only_some_envs_and_never_the_algorithm(kind):
     def pushed_by(push):
         source = open_env(kind)
         spaces = source.spec.observations, source.spec.actions
-        collector = Runtime().collector(source, RolloutSpec(2, 32, correlated_noise=True))
-        collector.reset(np.arange(2, dtype=np.uint32), np.zeros(2, np.int32))
+        collector = Runtime().collector(source, RolloutSpec(4, 32, correlated_noise=True))
+        collector.reset(np.arange(4, dtype=np.uint32), np.zeros(4, np.int32))
         rows = collector.collect(
             Policy.create(*spaces, (), np.random.default_rng(0)), 32, Noise(0.5, push)
         )
@@ -195,5 +195,16 @@ def test_a_perturbation_reaches_only_some_envs_and_never_the_algorithm(kind):
     (calm_samples, nothing), (samples, pushes) = pushed_by(0.0), pushed_by(3.0)
     np.testing.assert_array_equal(samples, calm_samples)
     assert not nothing.any()
-    assert not pushes[:, 1].any()
+    assert not pushes[:, 1:].any()
     assert np.flatnonzero(np.abs(np.diff(pushes[:, 0])) > 1e-4).tolist() == [15]
+
+
+@pytest.mark.parametrize("num_envs", [1, 2, 5, 8])
+def test_a_quarter_of_the_steps_are_perturbed_however_few_the_envs(num_envs):
+    rollout, seeds = (
+        RolloutSpec(num_envs, 16, correlated_noise=True),
+        np.arange(num_envs, dtype="u4"),
+    )
+    actions, noise = open_env(Echo).spec.actions, Noise(0.5, 6.0)
+    offsets = [action_noise(actions, rollout, seeds, count, noise)[1] for count in range(4)]
+    assert (np.array(offsets) != 0).mean() == 0.25

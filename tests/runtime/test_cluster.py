@@ -70,7 +70,8 @@ def test_ray_gives_the_result_of_local_workers_even_if_one_is_killed(cluster, tm
     train = partial(surefoot.train, memory=True, **SMALL)
     expected = train("Pendulum-v1", workers=0)
     assert same_weights(train("Pendulum-v1", ray="auto", workers=2).policy, expected.policy)
-    with pytest.warns(UserWarning, match="being replaced"):
+    # The successor's wrapper has counted other steps, which the second warning is about.
+    with pytest.warns(UserWarning, match="being replaced|keeps state"):
         run = train(mortal(tmp_path / "licence"), ray="auto", workers=2, out=tmp_path / "run")
     assert same_weights(run.policy, expected.policy)
     resumed = surefoot.resume(run.path, env="Pendulum-v1", steps=288)

@@ -5,11 +5,14 @@ import threading
 import time
 
 import gymnasium as gym
+import numpy as np
 import psutil
 import pytest
 
 import surefoot
+from surefoot._runtime import env_workers
 from surefoot._runtime.env_workers import EnvWorkers
+from surefoot.envs.loading import open_env
 from tests.toy_envs import Constant, Counting, Faulty, JaxCounting, same_weights
 
 SMALL = {"num_envs": 2, "rollout_steps": 16, "steps": 96, "eval_episodes": 0}
@@ -38,6 +41,11 @@ def whereabouts(**more):
 
 
 @pytest.fixture
+def as_if_installed(monkeypatch):
+    monkeypatch.setattr(env_workers, "is_isolated", lambda *_: True)
+
+
+@pytest.fixture
 def worth_any_cost(monkeypatch):
     monkeypatch.setattr(EnvWorkers, "_process_count", lambda *_: 2)
 
@@ -49,7 +57,7 @@ def _leaves_no_process():
     assert set(psutil.Process().children()) <= before
 
 
-@pytest.mark.usefixtures("worth_any_cost")
+@pytest.mark.usefixtures("as_if_installed", "worth_any_cost")
 def test_workers_do_not_change_a_seeds_result():
     def trained(workers):
         settings = {"steps": 600, "num_envs": 5, "memory": True, "eval_episodes": 0}
@@ -60,11 +68,43 @@ def test_workers_do_not_change_a_seeds_result():
     assert same_weights(trained(None), expected)
 
 
+@pytest.mark.usefixtures("worth_any_cost")
+def test_no_workers_start_unasked_where_they_would_split_a_curriculum():
+    level = {"pay": 1.0}
+
+    def env():
+        return gym.wrappers.TransformReward(Constant(), lambda _: level["pay"])
+
+    settings = SMALL | {"callback": lambda row: level.update(pay=2.0), "seeds": 2}
+    rewards = [row["reward"] for run in surefoot.train(env, **settings).runs for row in run.metrics]
+    assert rewards == [1, 2, 2, 2, 2, 2]
+    level["pay"] = 1.0
+    assert surefoot.train(env, **settings | {"seeds": None}).metrics[-1]["reward"] == 2
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "alone", "watched"),
+    [
+        ("Pendulum-v1", {"kwargs": {"g": 9.0}, "wrappers": ["ClipAction"]}, True, True),
+        ("FrozenLake-v1", {"kwargs": {"desc": ["SF", "FG"]}}, True, False),
+        ("Pendulum-v1", {"kwargs": {"g": np.array(9.0)}}, False, False),
+        ("Pendulum-v1", {"wrappers": [lambda env: env]}, False, False),
+        (lambda: gym.make("Pendulum-v1"), {}, False, False),
+        ("tests.toy_envs:Counting", {}, False, False),
+    ],
+)
+def test_only_an_installed_env_with_plain_settings_is_isolated(env, options, alone, watched):
+    source = open_env(env, **options)
+    assert [env_workers.is_isolated(source, each) for each in (False, True)] == [alone, watched]
+
+
+@pytest.mark.usefixtures("as_if_installed")
 def test_a_quick_env_stays_in_this_process():
     run = surefoot.train(whereabouts(), log_info="away", **SMALL)
     assert run.metrics[-1]["info_per_step/away"] == 0
 
 
+@pytest.mark.usefixtures("as_if_installed")
 def test_a_slow_env_gets_workers():
     def step(self, action):
         time.sleep(0.003)
@@ -76,7 +116,7 @@ def test_a_slow_env_gets_workers():
     )
 
 
-@pytest.mark.usefixtures("worth_any_cost")
+@pytest.mark.usefixtures("as_if_installed", "worth_any_cost")
 def test_an_env_that_cannot_travel_stays_unless_workers_were_asked_for():
     env = whereabouts(lock=threading.Lock())
     assert surefoot.train(env, log_info="away", **SMALL).metrics[-1]["info_per_step/away"] == 0
@@ -84,7 +124,7 @@ def test_an_env_that_cannot_travel_stays_unless_workers_were_asked_for():
         surefoot.train(env, workers=2, **SMALL)
 
 
-@pytest.mark.usefixtures("worth_any_cost")
+@pytest.mark.usefixtures("as_if_installed", "worth_any_cost")
 def test_an_env_that_would_be_another_one_in_a_worker_stays(monkeypatch):
     # A worker imports the module afresh, and so would miss this change.
     monkeypatch.setattr(Constant, "step", lambda env, _: (env.obs, 7.0, False, False, {}))

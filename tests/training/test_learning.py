@@ -12,8 +12,9 @@ import pytest
 from gymnasium.spaces import Box, Discrete
 
 import surefoot
+from surefoot.io.run_folder import RunFolder
 from surefoot.settings import AlgorithmName
-from tests.toy_envs import JaxConstant, JaxIdentity, constant_with_limit, identity
+from tests.toy_envs import Constant, JaxConstant, JaxIdentity, constant_with_limit, identity
 
 
 @pytest.mark.parametrize("algo", get_args(AlgorithmName)[1:])
@@ -61,6 +62,72 @@ def test_units_do_not_change_the_result():
     plain = surefoot.train(partial(identity, Box(2, 4, (1,))), steps=16_000, gamma=0.5)
     scaled = surefoot.train(rescaled, steps=16_000, gamma=0.5)
     assert scaled.evaluation.mean / 1024 == pytest.approx(plain.evaluation.mean, rel=1e-3)
+
+
+def altered(obs=lambda value, step: value, reward=lambda value, step: value):
+    """The identity task, whose best return is 10, as seen through functions of a shared clock."""
+    clock = itertools.count()
+
+    class Altered(gym.Wrapper):
+        observation_space = Box(-np.inf, np.inf, (1,), np.float64)
+
+        def reset(self, **options):
+            seen, info = self.env.reset(**options)
+            return obs(seen.astype(float), next(clock)), info
+
+        def step(self, action):
+            (seen, paid, *rest), step = self.env.step(action), next(clock)
+            return obs(seen.astype(float), step), reward(paid, step), *rest
+
+    return lambda: Altered(identity(Box(2, 4, (1,))))
+
+
+@pytest.mark.parametrize(
+    ("env", "unit"),
+    [
+        (altered(obs=lambda value, step: value * 0 - 9999 if step == 17_000 else value), 1),
+        (altered(obs=lambda value, step: value * 0 + 3.4e38 if step == 100 else value), 1),
+        (altered(obs=lambda value, step: value + 1.7e9), 1),
+        (altered(obs=lambda value, step: value * (1e4 if step < 2000 else 1)), 1),
+        (altered(reward=lambda value, step: -1e20 if step == 500 else value), 1),
+        (altered(reward=lambda value, step: value * 1e22), 1e22),
+        (altered(reward=lambda value, step: value * (1e4 if step < 1000 else 1)), 1),
+    ],
+    ids=["late glitch", "sentinel", "timestamp", "new units", "freak", "huge", "new reward units"],
+)
+def test_outliers_offsets_and_changes_of_scale_are_survived(env, unit):
+    assert surefoot.train(env, steps=16_000, gamma=0.5).evaluation.mean / unit > 9
+
+
+def test_the_critics_replay_holds_the_last_rollouts_raw(tmp_path):
+    clock = itertools.count()
+    env = lambda: gym.wrappers.TransformObservation(  # noqa: E731
+        Constant(), lambda _: np.array([float(next(clock))]), None
+    )
+    surefoot.train(env, updates=6, num_envs=1, rollout_steps=16, out=tmp_path, eval_episodes=0)
+    state = RunFolder(tmp_path).read_checkpoint()["state"]
+    np.testing.assert_array_equal(state["history.replay.obs.0"][..., 0].T.ravel(), range(32, 96))
+    assert state["history.replay.valid"].all()
+
+
+def test_the_critic_remembers_states_that_only_its_replay_has():
+    clock = itertools.count()
+
+    class Alternating(Constant):
+        """Each rollout is in one of two states, which pay 1 and 3."""
+
+        def step(self, action):
+            paid, self.obs = 1 + 2 * self.obs[0], np.float32([(next(clock) + 1) // 64 % 2])
+            return self.obs, paid, False, False, {}
+
+        def reset(self, **options):
+            self.obs = np.zeros(1, np.float32)
+            return self.obs, {}
+
+    run = surefoot.train(
+        Alternating, updates=40, num_envs=1, rollout_steps=64, gamma=0, eval_episodes=0
+    )
+    assert run.value([[0], [1]]) == pytest.approx([1, 3], abs=0.05)
 
 
 class Regulator:

@@ -1,31 +1,24 @@
-"""Compiled programs, and a cache that lets a later launch skip most of the compiling."""
+"""Compiling and calling the stages of an update."""
 
-import os
-import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import wraps
 from importlib import import_module
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import jax
-from jax.experimental.compilation_cache.compilation_cache import reset_cache
-from platformdirs import user_cache_path
 from threadpoolctl import threadpool_limits
 
 from surefoot._runtime.vectorized_seeds import across_seeds
 
 Programs: TypeAlias = dict[Hashable, Callable[..., Any]]
 
-_MAX_CACHE_BYTES = 500 * 2**20
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256
     "xla_cpu_parallel_codegen_split_count": 2,  # the programs compile side by side already
 }
-_configuring = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -55,44 +48,7 @@ class CompilingExecutor:
         return future
 
 
-@contextmanager
-def compilation_cache() -> Iterator[None]:
-    """JAX's settings are put back afterwards, and a cache that the user has set is left alone."""
-    wanted = {
-        "jax_persistent_cache_min_compile_time_secs": 0.0,
-        "jax_compilation_cache_max_size": _MAX_CACHE_BYTES,
-    }
-    with _configuring:
-        folder = None if jax.config.values["jax_compilation_cache_dir"] else _private_folder()
-        changes = wanted | {"jax_compilation_cache_dir": str(folder)} if folder else {}
-        before = {name: jax.config.values[name] for name in changes}
-        _configure(changes)
-    try:
-        yield
-    finally:
-        _configure(before)
-
-
 def one_blas_thread() -> AbstractContextManager[object]:
     """On matrices this small, BLAS's threads only spin on a core that other work needs."""
     import_module("scipy.linalg")  # JAX's LAPACK, which must be loaded to be found
     return threadpool_limits(1, "blas")
-
-
-def _configure(values: Mapping[str, object]) -> None:
-    for name, value in values.items():
-        jax.config.update(name, value)
-    if values:
-        reset_cache()
-
-
-def _private_folder() -> Path | None:
-    """The cache holds machine code, so it is used only if nobody else can write to it."""
-    folder = user_cache_path("surefoot")
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError:
-        return None
-    status = folder.stat()
-    shared = os.name == "posix" and (status.st_uid != os.geteuid() or status.st_mode & 0o022)
-    return folder if os.access(folder, os.W_OK) and not shared else None

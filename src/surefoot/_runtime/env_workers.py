@@ -17,7 +17,14 @@ import numpy as np
 
 from surefoot._runtime.ray_cluster import Cluster, RestartingWorker
 from surefoot._runtime.worker import Builder, SubprocessWorker, Worker, shut_down
-from surefoot.envs.sources import EnvFactory, EnvSource, EnvSpec, SingleEnvSource, VectorEnvSource
+from surefoot.envs.sources import (
+    EnvFactory,
+    EnvSource,
+    EnvSpec,
+    Isolation,
+    SingleEnvSource,
+    VectorEnvSource,
+)
 from surefoot.errors import SettingError
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import RolloutSpec
@@ -51,7 +58,7 @@ class WorkerConfig:
                 )
         elif settings.ray and settings.devices:
             raise SettingError("Seeds on ray train on one CPU each. Leave devices out.")
-        return cls(checked_workers(source, settings.workers))
+        return cls(checked_workers(source, settings.workers, settings.callback is not None))
 
     def spawn(self, build: Builder) -> Worker:
         return self.cluster.spawn(build) if self.cluster else SubprocessWorker(build)
@@ -61,13 +68,19 @@ def can_use_workers(source: EnvSource) -> bool:
     return isinstance(source, SingleEnvSource) and source.make is not None
 
 
-def checked_workers(source: EnvSource, given: int | None) -> int | None:
+def is_isolated(source: EnvSource, has_callback: bool) -> bool:
+    """Whether its copies can go to other processes with nothing that they share left behind."""
+    needed = Isolation.FULL if has_callback else Isolation.UNLESS_WATCHED
+    return isinstance(source, SingleEnvSource) and source.isolation >= needed
+
+
+def checked_workers(source: EnvSource, given: int | None, has_callback: bool = False) -> int | None:
     if given and not can_use_workers(source):
         raise SettingError(
             "workers needs the id or factory of a single Gymnasium env. An instance cannot be "
             "copied, and vector and pure-JAX envs do their own batching."
         )
-    return given if can_use_workers(source) else 0
+    return given or (None if given is None and is_isolated(source, has_callback) else 0)
 
 
 def cpu_count() -> int:

@@ -29,5 +29,7 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
         yield lambda: bool(received)
     finally:
         restore_handlers()
-    if received:
+    if received and callable(handler := signal.getsignal(received[0])):
+        handler(received[0], None)  # raising it would count as a second one
+    elif received:
         signal.raise_signal(received[0])

@@ -27,7 +27,7 @@ from surefoot._runtime.worker import (
     unwrap,
 )
 from surefoot.errors import SettingError, WorkerLostError
-from surefoot.rollout.collector import NO_LIMIT
+from surefoot.rollout.collector import NO_LIMIT, Restored
 from surefoot.rollout.host_collector import EpisodeStart
 from surefoot.user_code import import_extra
 
@@ -172,7 +172,10 @@ class RestartingWorker:
             return self._last[self._method]
         rows, episodes, restored = with_restarts(lambda: self._worker.receive(), self._restart)
         starts = self._request.starts or [EpisodeStart(0, NO_LIMIT)] * len(restored)
-        kept = [was or start.saved is None for was, start in zip(restored, starts, strict=True)]
+        kept = [
+            was if start.saved else Restored.EXACTLY
+            for was, start in zip(restored, starts, strict=True)
+        ]
         self._last, self._rollouts = {"snapshot": episodes, "restored": kept}, self._rollouts + 1
         return rows
 

@@ -9,7 +9,8 @@ from typing import Any, Self, TypeVar
 
 import jax
 
-from surefoot._runtime.compiling import CompilingExecutor, Programs, compilation_cache
+from surefoot._runtime.cache import compilation_cache
+from surefoot._runtime.compiling import CompilingExecutor, Programs
 from surefoot._runtime.devices import Devices
 from surefoot._runtime.env_workers import EnvWorkers, Hook, WorkerConfig
 from surefoot._runtime.ray_cluster import connect

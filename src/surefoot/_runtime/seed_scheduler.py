@@ -1,21 +1,28 @@
 """Where each of several seeds is trained, and how many at once."""
 
+import math
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 
 from surefoot._runtime.devices import suits_cpu
-from surefoot._runtime.env_workers import can_use_workers, cpu_count
+from surefoot._runtime.env_workers import can_use_workers, cpu_count, is_isolated
 from surefoot._runtime.runtime import Runtime
 from surefoot._runtime.vectorized_seeds import SeedGroup, SeedSlot
 from surefoot._runtime.worker import Builder, Worker, shut_down
 from surefoot.envs.sources import EnvSource, JaxEnvSource, VectorEnvSource
 from surefoot.settings import Settings
 
+T = TypeVar("T")
+
 _CPU_GROUPS = 2  # while one computes, the other's seeds do their bookkeeping
+# Each seed under way has a thread and three open files, and a process may have only 256.
+_MAX_CPU_GROUP, _MAX_ACCELERATOR_GROUP = 16, 128
 
 
 class SeedSchedule(NamedTuple):
@@ -37,22 +44,38 @@ def schedule_seeds(
     can_rebuild = can_use_workers(source) or is_own_vector
     is_for_cpu = jax.default_backend() == "cpu" or suits_cpu(source, settings)
     at_once = min(count, cpu_count() // (settings.workers or 1))
-    if (
-        can_rebuild
-        and is_for_cpu
-        and not settings.devices
-        and settings.workers != 0
-        and at_once > 1
-    ):
+    # A seed's envs stay together, but a callback would no longer reach them.
+    is_allowed = settings.workers or settings.callback is None or is_isolated(source, True)
+    is_wanted = is_for_cpu and not settings.devices and settings.workers != 0 and at_once > 1
+    if can_rebuild and is_allowed and is_wanted:
         return _in_workers(runtime, server, at_once)
     return nullcontext(SeedSchedule(1, lambda _: nullcontext(runtime)))
 
 
+def in_daemon_threads(work: Callable[[int], T], count: int, at_once: int) -> list[Future[T]]:
+    """Unlike a pool's threads, one that a hung env holds does not keep the process alive."""
+    outcomes: list[Future[T]] = [Future() for _ in range(count)]
+    waiting = iter(range(count))
+
+    def serve() -> None:
+        for position in waiting:
+            try:
+                outcomes[position].set_result(work(position))
+            except BaseException as error:
+                outcomes[position].set_exception(error)
+
+    for _ in range(at_once):
+        threading.Thread(target=serve, daemon=True).start()
+    return outcomes
+
+
 def _vectorized(runtime: Runtime, count: int) -> SeedSchedule:
     """Groups are of one size, so that they share their programs."""
-    splits = jax.default_backend() == "cpu" and count % _CPU_GROUPS == 0
-    size = count // _CPU_GROUPS if splits else count
-    groups = [SeedGroup(size) for _ in range(count // size)]
+    is_cpu = jax.default_backend() == "cpu"
+    at_once = _CPU_GROUPS if is_cpu and (count % _CPU_GROUPS == 0 or count > _MAX_CPU_GROUP) else 1
+    most = _MAX_CPU_GROUP if is_cpu else _MAX_ACCELERATOR_GROUP
+    size = math.ceil(count / max(math.ceil(count / most), at_once))
+    groups = [SeedGroup(size, min(size, count - first)) for first in range(0, count, size)]
 
     @contextmanager
     def runtime_for(position: int) -> Iterator[Runtime]:
@@ -62,7 +85,7 @@ def _vectorized(runtime: Runtime, count: int) -> SeedSchedule:
         finally:
             slot.leave()
 
-    return SeedSchedule(count, runtime_for)
+    return SeedSchedule(at_once * size, runtime_for)
 
 
 @contextmanager

@@ -2,9 +2,7 @@
 
 import os
 import shutil
-import site
 import sys
-import sysconfig
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -21,12 +19,11 @@ class UserFiles(NamedTuple):
 
     @classmethod
     def of_this_process(cls) -> Self:
-        installed = [sysconfig.get_path("stdlib"), site.getusersitepackages()]
-        installed += [*site.getsitepackages(), str(Path(user_code.__file__).parent)]
+        installed = *user_code.installed_folders(), str(Path(user_code.__file__).parent) + os.sep
         digests, roots = {}, [Path(entry).resolve() for entry in sys.path]
         for name, module in list(sys.modules.items()):
             file = str(getattr(module, "__dict__", {}).get("__file__"))
-            is_installed = file.startswith(tuple(folder + os.sep for folder in installed))
+            is_installed = file.startswith(installed)
             # What is used of the main script is pickled whole.
             if file.endswith(".py") and not is_installed and name != "__main__":
                 path = Path(file).resolve()
@@ -34,7 +31,11 @@ class UserFiles(NamedTuple):
                 if path.name == "__init__.py" and "." not in name:
                     roots.append(path.parents[1])  # an editable install may not be on the path
         used = [root for root in roots if any(path.is_relative_to(root) for path in digests)]
-        return cls({k: v for k, v in digests.items() if v}, list(dict.fromkeys(used)), Path.cwd())
+        return cls(
+            {k: v for k, v in digests.items() if v},
+            list(dict.fromkeys(used)),
+            user_code.working_folder(),
+        )
 
     def copy_to(self, folder: Path) -> None:
         """Under their whole paths, for Ray to upload as its `working_dir`."""

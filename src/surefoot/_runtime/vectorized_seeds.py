@@ -49,8 +49,8 @@ class _Call(NamedTuple):
 
 
 class SeedGroup:
-    def __init__(self, size: int) -> None:
-        self.size, self._active, self._lock = size, set(range(size)), threading.Lock()
+    def __init__(self, size: int, members: int) -> None:
+        self.size, self._active, self._lock = size, set(range(members)), threading.Lock()
         self._waiting: dict[int, _Call] = {}
 
     def add(self, index: int, call: _Call | None) -> None:

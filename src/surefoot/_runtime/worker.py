@@ -17,6 +17,7 @@ import gymnasium as gym
 from threadpoolctl import threadpool_limits
 
 from surefoot.errors import WorkerError
+from surefoot.user_code import working_folder
 
 Builder: TypeAlias = Callable[[], object]
 """Builds a worker's object, in the worker."""
@@ -121,6 +122,7 @@ class SubprocessWorker:
             stdout=subprocess.PIPE,
             # An accelerator is the learner's, and Ctrl-C is the parent's to handle.
             env=os.environ | {"JAX_PLATFORMS": "cpu"},
+            cwd=working_folder(),
             start_new_session=True,
         )
 
@@ -144,10 +146,10 @@ class SubprocessWorker:
 
     def stop(self) -> None:
         """The end of its input tells the child to go, as it does when this process is killed."""
-        for pipe in (self._process.stdin, self._process.stdout):
-            assert pipe is not None
+        pipes: Any = self._process.stdin, self._process.stdout
+        for pipe in pipes:
             with suppress(OSError):
-                pipe.close()
+                pipe.raw.close()  # its buffer may be locked by a thread that waits on a hung env
 
     def join(self) -> None:
         with suppress(subprocess.TimeoutExpired):

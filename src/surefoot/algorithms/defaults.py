@@ -11,7 +11,7 @@ MAX_EPISODE_STEPS = 2000  # for whole episodes of an env that declares no time l
 
 _MIN_ROLLOUT_STEPS = 16
 _MIN_EPISODES_PER_ENV = 20
-_MAX_BATCH_NUMBERS = 2**25
+_MAX_BATCH_BYTES = 2**25  # of its observations and logits; learning takes some fifty times that
 _MINIBATCH_SIZE = 256
 
 
@@ -38,9 +38,28 @@ def batch_size(steps: int) -> float:
     return 2 * math.sqrt(steps)
 
 
+def usual_batch(steps: int) -> int:
+    return int(min(max(batch_size(steps), 256), 8192))
+
+
+def max_batch(env: EnvSpec) -> int:
+    """The most steps that fit in memory at once, at what the learner holds for each."""
+    observations = env.observations
+    pixels = sum(math.prod(each.shape) for each in observations.images if each.dtype == "uint8")
+    floats = observations.size - pixels + env.actions.noise_size
+    return max(_MAX_BATCH_BYTES // (pixels + 4 * floats), 1)
+
+
 def num_envs(steps: int) -> int:
     """More envs make a batch more varied, but each must live through enough episodes."""
     return 8 if steps < STEPS else 16
+
+
+def max_envs(env: EnvSpec, episode_steps: int | None) -> int:
+    """For rollouts of whole episodes, or else of the least length."""
+    if episode_steps:  # they are not replayed, so more fit
+        return max(4 * max_batch(env) // episode_steps, 2)
+    return max(max_batch(env) // _MIN_ROLLOUT_STEPS, 1)
 
 
 def num_envs_on_accelerator(steps: int, time_limit: int | None) -> int:
@@ -50,8 +69,8 @@ def num_envs_on_accelerator(steps: int, time_limit: int | None) -> int:
     return 2 ** int(math.log2(min(max(min(by_batch, by_episodes), num_envs(steps)), 4096)))
 
 
-def rollout_steps(steps: int, num_envs: int, observation_size: int) -> int:
-    batch = int(min(max(batch_size(steps), 256), 8192, _MAX_BATCH_NUMBERS / observation_size))
+def rollout_steps(steps: int, num_envs: int, env: EnvSpec) -> int:
+    batch = min(usual_batch(steps), max_batch(env))
     wanted, each = max(batch // num_envs, _MIN_ROLLOUT_STEPS), math.ceil(steps / num_envs)
     # A little less than wanted, so that whole rollouts leave little of the budget over.
     return each // math.ceil(each / wanted)

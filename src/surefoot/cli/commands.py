@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from surefoot._runtime.compiling import compilation_cache
+from surefoot._runtime.cache import compilation_cache
 from surefoot._runtime.runtime import Runtime
 from surefoot.cli import playback
+from surefoot.cli.terminal import say
 from surefoot.cli.text import across_seeds_line, evaluation_lines, finding_lines
 from surefoot.diagnostics import report as page
 from surefoot.envs.loading import open_env
@@ -21,39 +22,43 @@ from surefoot.math.intervals import AcrossSeeds
 from surefoot.policies.policy import Policy
 from surefoot.settings import EvaluationSettings
 from surefoot.training.evaluation import evaluate_on
+from surefoot.user_code import working_folder
 
 
 def evaluate(given: Mapping[str, Any], settings: EvaluationSettings) -> dict[str, Any]:
     folder = RunFolder(given["run"])
     seeds = folder.seed_folders()
-    policies = [_policy({**given, "run": each.path}) for each in seeds.values() or [folder]]
-    env = evaluation_env(folder.read_config(), given)
+    saved = [each.read_checkpoint() for each in seeds.values() or [folder]]
+    policies = [read_policy(each, given["actor"], given["best"]) for each in saved]
+    env = evaluation_env(config := folder.read_config(), given)
+    settings = replace(settings, num_envs=settings.num_envs or config["settings"].get("num_envs"))
     with compilation_cache(), closing(open_env(*env)) as source:
-        runtime = Runtime()
-        found = [evaluate_on(policy, source, settings, runtime) for policy in policies]
+        runtime, steps = Runtime(), (each["tracker"]["steps"] for each in saved)
+        pairs = zip(policies, steps, strict=True)
+        found = [evaluate_on(policy, source, settings, runtime, steps) for policy, steps in pairs]
     if not seeds:
-        print(*evaluation_lines(found[0], settings.stochastic), sep="\n")
+        say(*evaluation_lines(found[0], settings.stochastic))
         return asdict(found[0])
     each = [asdict(one) | {"seed": seed} for seed, one in zip(seeds, found, strict=True)]
     across = AcrossSeeds.of([one.mean for one in found])
-    print(*(f"seed {one['seed']}: {number(one['mean'])}" for one in each), sep="\n")
-    print(across_seeds_line(across))
+    say(*(f"seed {one['seed']}: {number(one['mean'])}" for one in each))
+    say(across_seeds_line(across))
     return {"mean": across.iqm, "episodes": settings.episodes, "seeds": each} | asdict(across)
 
 
 def play(given: Mapping[str, Any], settings: EvaluationSettings) -> dict[str, Any]:
     policy, env = _policy(given), evaluation_env(RunFolder(given["run"]).read_config(), given)
     evaluation = playback.play(policy, env, settings, video := given["video"])
-    print(*evaluation_lines(evaluation, settings.stochastic), sep="\n")
+    say(*evaluation_lines(evaluation, settings.stochastic))
     if video:
-        print(f"Wrote {video}")
+        say(f"Wrote {video}")
     return asdict(evaluation) | {"video": video and str(video)}
 
 
 def export(given: Mapping[str, Any], file: Path) -> dict[str, Any]:
-    names = onnx_export.export(_policy(given), file)
+    names = onnx_export.export(_policy(given), working_folder() / file)
     lines = (f"{side}: {', '.join(each)}" for side, each in names.items())
-    print(f"Wrote {file}", *lines, sep="\n")
+    say(f"Wrote {file}", *lines)
     return {"file": str(file)} | names
 
 
@@ -66,10 +71,10 @@ def report(runs: tuple[Path, ...], out: Path | None) -> dict[str, Any]:
     found = page.report(*runs, out=out or beside)
     for run in found["runs"]:
         findings = [each for each in found["findings"] if each["run"] == run["run"]]
-        print(f"{run['run']}: {run['status']}", *filter(None, [run["error"]]), sep="\n")
-        print(*finding_lines(findings) or ["No findings."], sep="\n")
+        say(f"{run['run']}: {run['status']}", *filter(None, [run["error"]]))
+        say(*finding_lines(findings) or ["No findings."])
     for row in found["methods"] if len(found["runs"]) > 1 else ():
         interval = "" if row["low"] is None else f" ({number(row['low'])} to {number(row['high'])})"
-        print(f"{row['method']}: IQM {number(row['iqm'])}{interval} over {row['evaluated']} run(s)")
-    print(f"Wrote {found['file']}")
+        say(f"{row['method']}: IQM {number(row['iqm'])}{interval} over {row['evaluated']} run(s)")
+    say(f"Wrote {found['file']}")
     return found

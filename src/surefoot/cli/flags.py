@@ -37,7 +37,7 @@ class _WithEnv(_Saved):
     env: str | None = None
     """Use this env. Needed where the run's env is your own code."""
     env_kwargs: dict[str, Any] | None = None
-    """Use these, instead of the run's."""
+    """Use these, in place of the run's of the same names."""
     wrappers: tuple[str, ...] | None = None
     """Use these. Needed where the run's wrappers are not Gymnasium's own."""
 

@@ -1,40 +1,37 @@
 """The `surefoot` command."""
 
 import json
-import os
 import signal
 import sys
-import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from surefoot import checks
-from surefoot.cli import flags
+from surefoot.cli import flags, terminal
 from surefoot.cli.settings_file import read_settings
 from surefoot.errors import SettingError, SurefootError
+from surefoot.process import public_call
 from surefoot.settings import EvaluationSettings, Kind, Settings, SolveSettings, validated
-from surefoot.user_code import temporary_import_path
 
 _USER_MISTAKE = 2
-_SIGNALLED = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:
-        _configure_process()
+        terminal.configure_process()
         arguments = sys.argv[1:]
     command = flags.parse(arguments)
-    result_stream = _reserve_standard_output() if command.json else None
+    result_stream = terminal.reserve_standard_output() if command.json else None
     try:
-        with temporary_import_path():
+        with public_call():
             result = _run(command, arguments)
     except SurefootError as error:
-        print(f"error: {error}", file=sys.stderr)
+        terminal.say(f"error: {error}", file=sys.stderr)
         sys.exit(_USER_MISTAKE)
     except KeyboardInterrupt:
-        sys.exit(_SIGNALLED + signal.SIGINT)
+        sys.exit(terminal.SIGNALLED + signal.SIGINT)
     if result_stream:
         with result_stream:
             print(json.dumps(result, allow_nan=False), file=result_stream)
@@ -116,16 +113,3 @@ def _join(hosts: tuple[str, ...] | None) -> int | None:
 
 def _settings_in(command: flags.Command, kind: type[Kind]) -> Kind:
     return validated(kind, {each.name: getattr(command, each.name) for each in fields(kind)})
-
-
-def _configure_process() -> None:
-    """What only a program may do, and a library may not."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_SIGNALLED + number))
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-
-
-def _reserve_standard_output() -> TextIO:
-    """Send all else that is printed, even by a simulator's C code, to standard error."""
-    reserved = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
-    return reserved

@@ -1,8 +1,7 @@
 """A policy's episodes, in a window or as a video."""
 
-import os
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,14 @@ import gymnasium as gym
 
 from surefoot._runtime.runtime import Runtime
 from surefoot.envs.loading import open_env
-from surefoot.envs.sources import SingleEnvSource
+from surefoot.envs.sources import Isolation, SingleEnvSource
 from surefoot.errors import EnvError, SettingError
+from surefoot.io.files import output_file
 from surefoot.policies.policy import Policy
+from surefoot.process import default_variable
 from surefoot.settings import EvaluationSettings
 from surefoot.training.evaluation import Evaluation, evaluate_on
-from surefoot.user_code import import_extra
+from surefoot.user_code import import_extra, working_folder
 
 _FRAMES = "rgb_array"
 _USUAL_RATE = 30  # frames a second
@@ -59,22 +60,29 @@ def play(
             shown.unwrapped.metadata = shown.metadata | {"render_fps": rate}
             shown = gym.wrappers.HumanRendering(shown)
         try:
-            return evaluate_on(policy, replace(source, first=shown, make=None), settings, Runtime())
+            return evaluate_on(
+                policy,
+                replace(source, first=shown, make=None, isolation=Isolation.NONE),
+                settings,
+                Runtime(),
+            )
         except gym.error.DependencyNotInstalled as error:
             raise EnvError(f"Drawing {env} needs a missing package: {error}") from error
 
 
-def _video_writer(path: Path, rate: float) -> Any:
+@contextmanager
+def _video_writer(path: Path, rate: float) -> Iterator[Any]:
     options = {
         ".gif": {"duration": 1000 / rate, "loop": 0},
         ".mp4": {"fps": rate, "macro_block_size": 2},
     }
     if path.suffix.lower() not in options:
         raise SettingError(f"A video's name must end in .mp4 or .gif, but got {path}.")
-    # Or else FFmpeg is started by a fork, which JAX's threads make unsafe.
-    os.environ["IMAGEIO_FFMPEG_NO_PREVENT_SIGINT"] = "1"
     imageio = import_extra("imageio.v2", "Videos", "'imageio[ffmpeg]'")
-    try:
-        return imageio.get_writer(path, **options[path.suffix.lower()])
-    except OSError as error:
-        raise SettingError(f"Cannot write {path}: {error}.") from error
+    with (
+        # Or else FFmpeg is started by a fork, which JAX's threads make unsafe.
+        default_variable("IMAGEIO_FFMPEG_NO_PREVENT_SIGINT", "1"),
+        output_file(working_folder() / path) as draft,
+        imageio.get_writer(draft, **options[path.suffix.lower()]) as writer,
+    ):
+        yield writer

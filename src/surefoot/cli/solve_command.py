@@ -8,6 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from surefoot import theory
+from surefoot.cli.terminal import say
 from surefoot.env_names import build, factory_named
 from surefoot.formatting import number
 from surefoot.settings import SolveSettings
@@ -37,14 +38,14 @@ def solve(name: str, settings: SolveSettings) -> dict[str, Any]:
         table.add_column(justify=justify)
     for key, (symbol, meaning) in _MEANINGS.items():
         table.add_row(symbol, number(result[key], figures=6), meaning)
-    print(f"{name}: {mdp.states:,} states, {mdp.actions} actions, γ = {mdp.gamma:g}")
-    print(f"For T = {settings.updates:,} updates of {settings.episodes:,} episode(s) each:\n")
+    say(f"{name}: {mdp.states:,} states, {mdp.actions} actions, γ = {mdp.gamma:g}")
+    say(f"For T = {settings.updates:,} updates of {settings.episodes:,} episode(s) each:\n")
     Console().print(table)
-    print("\nβ and σ² are local. The bound holds only while the iterates keep below them.")
+    say("\nβ and σ² are local. The bound holds only while the iterates keep below them.")
     if result["sigma2"] is None:
-        print("This MDP is too large for an exact σ², so there is no step or bound.")
+        say("This MDP is too large for an exact σ², so there is no step or bound.")
     if mdp.dynamics.aliased:
-        print("States share logits here, so J* is the best of several local maxima.")
+        say("States share logits here, so J* is the best of several local maxima.")
     return result
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from surefoot.api import execute
 from surefoot.cli.progress import ShowProgress, showing_progress
+from surefoot.cli.terminal import say
 from surefoot.cli.text import across_seeds_line, evaluation_lines, finding_lines
 from surefoot.diagnostics.stationarity import Stationarity
 from surefoot.envs.wrappers import is_safe_to_repeat
@@ -33,7 +34,7 @@ class _Observer:
         if seeds := config["settings"]["seeds"]:
             what = f"{seeds} seeds of {what}"
         on = f" on {config['env']}" if isinstance(config["env"], str) else ""
-        print(f"{doing} {what}{on} in {folder.path}", flush=True)
+        say(f"{doing} {what}{on} in {folder.path}")
 
 
 def train(env: str, settings: Settings, out: Path | None) -> dict[str, Any]:
@@ -57,11 +58,11 @@ def _execute(job: Job, given: Mapping[str, Any]) -> dict[str, Any]:
             code = _code_flags(given, "env", "eval_env", "wrappers", "algo", "actor", "critic")
             code += ["--ray", given["ray"]] if given.get("ray") else []
             command = shlex.join(["surefoot", "resume", str(observer.folder.path), *code])
-            print(f"Interrupted. Go on with: {command}")
+            say(f"Interrupted. Go on with: {command}")
         raise
     if run.path:  # of several hosts, only the first has the files
         outcome = _seeds_lines(run) if isinstance(run, Seeds) else _run_lines(run)
-        print(*outcome, "", *_next_steps(run, given), sep="\n")
+        say(*outcome, "", *_next_steps(run, given))
     return run.summary()
 
 
@@ -111,7 +112,8 @@ def _next_steps(result: Run | Seeds, given: Mapping[str, Any]) -> list[str]:
     code = _code_flags(examined, "env", "wrappers", "actor")
     command = ["surefoot", "eval", str(result.path), "--episodes", "100", *code]
     actor = f", actor={given['actor']!r}" if given.get("actor") else ""
-    call = "step(obs, state)" if run.policy.lstm_size else "act(obs)"
+    mask = ", mask=mask" if run.policy.saw_masks and not run.policy.observations.holds_mask else ""
+    call = f"step(obs, state{mask})" if run.policy.lstm_size else f"act(obs{mask})"
     return [
         f"See the report: {shlex.join(['surefoot', 'report', str(result.path)])}",
         f"Evaluate it:    {shlex.join(command)}",

@@ -12,6 +12,7 @@ from surefoot.diagnostics.charts import charts_of, comparison, downsample
 from surefoot.diagnostics.run_view import RunView, by_method
 from surefoot.errors import SettingError
 from surefoot.formatting import number
+from surefoot.io.files import output_file
 from surefoot.io.run_folder import RunFolder
 from surefoot.math.intervals import AcrossSeeds
 
@@ -47,10 +48,8 @@ def report(*runs: str | Path, out: str | Path | None = None) -> dict[str, Any]:
         text = render(
             views=views, charts=charts, table=table, comparison=compared, plotly=get_plotlyjs()
         )
-        try:
-            Path(out).write_text(text, "utf-8")
-        except OSError as error:
-            raise SettingError(f"Cannot write {out}: {error.strerror}.") from error
+        with output_file(Path(out)) as draft:
+            draft.write_text(text, "utf-8", "replace")
     return {
         "file": out and str(out),
         "findings": [asdict(one) | {"run": each.name} for each in views for one in each.findings],

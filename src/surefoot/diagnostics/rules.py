@@ -116,7 +116,7 @@ def _noise_dominated(log: RunLog) -> Finding | None:
     if np.isnan(log.median("grad_variance")) or scale < _NOISY * batch:
         return None
     # Near an optimum the signal vanishes too, and nothing is wrong.
-    usual = defaults.rollout_steps(steps, 1, 1)
+    usual = min(defaults.usual_batch(steps), steps)
     if (log.has_improved or _step_too_small(log)) and _NOISY * batch > usual:
         return None
     message = (

@@ -49,7 +49,7 @@ def stationarity_of(log: RunLog, mdp: MDP | None) -> Stationarity:
         "gap": _exact_gap(mdp, rows[0]) if mdp and column("exact_beta") else None,
     }
     measured = {
-        "beta": rows[-1].get("smoothness"),
+        "beta": rows[-1].get("smoothness") if rows else None,
         "sigma2": fmean(column("grad_variance")) if column("grad_variance") else None,
         "gap": max(column("objective")) - column("objective")[0] if column("objective") else None,
     }

@@ -7,30 +7,34 @@ from inspect import signature
 from typing import Any
 
 import gymnasium as gym
+import jax
 
 from surefoot.env_names import build, factory_named
+from surefoot.envs import inspection
 from surefoot.envs.actions import Actions
 from surefoot.envs.adapters import brax, envpool
 from surefoot.envs.adapters.finite import FiniteEnv
 from surefoot.envs.adapters.gymnax import GymnaxEnv, make_gymnax
-from surefoot.envs.observations import Observations
+from surefoot.envs.observations import MASK_METHOD, Observations
 from surefoot.envs.sources import (
     EnvSource,
     EnvSpec,
+    GymEnv,
+    Isolation,
     JaxEnv,
     JaxEnvSource,
     SingleEnvSource,
     VectorEnvSource,
 )
 from surefoot.envs.spaces import action_space_from, observation_space_from
-from surefoot.envs.wrappers import wrapped
+from surefoot.envs.wrappers import VECTOR_ADVICE, resolve_wrapper, wrapped
 from surefoot.errors import EnvError, SettingError, SpaceError
 from surefoot.tabular.mdp import MDP
 from surefoot.tabular.readers import SUFFIXES
-from surefoot.user_code import Code
+from surefoot.user_code import Code, is_installed
 
-_MAX_SPACE_SIZE = 2**20
-_MAX_IMAGE_SIZE = 2**24
+# Within these, a run with default settings takes under 4 GB.
+_MAX_SPACE_SIZE, _MAX_IMAGE_SIZE = 2**17, 2**22
 _FAMILIES: dict[str, Callable[..., Any]] = {
     "gymnax/": make_gymnax,
     "brax/": brax.make_brax,
@@ -47,7 +51,25 @@ class _Factory:
     wrappers: Sequence[Code]
 
     def __call__(self, **more: Any) -> Any:
-        return wrapped(build(self._factory, {**self.kwargs, **more}), self.wrappers)
+        wrappers = self._wrappers  # first, since building may change the working folder
+        return wrapped(build(self._factory, {**self.kwargs, **more}), wrappers)
+
+    def isolation(self, env: GymEnv) -> Isolation:
+        """Of `env`, which this has built."""
+        kinds = set(map(type, inspection.layers(env)))
+        is_named = isinstance(self.env, str) and self.env.rpartition(":")[2] in gym.registry
+        values = jax.tree.leaves(list(self.kwargs.values()))
+        is_plain = all(isinstance(each, str | int | float) for each in values)
+        has_named_wrappers = all(isinstance(each, str) for each in self.wrappers)
+        if not (is_named and is_plain and has_named_wrappers and all(map(is_installed, kinds))):
+            return Isolation.NONE
+        is_fixed = not any(isinstance(each, list | dict) for each in self.kwargs.values())
+        is_known = all(kind.__module__.startswith(("gymnasium.", "ale_py.")) for kind in kinds)
+        return Isolation.FULL if is_fixed and is_known else Isolation.UNLESS_WATCHED
+
+    @cached_property
+    def _wrappers(self) -> list[Callable[[Any], Any]]:
+        return list(map(resolve_wrapper, self.wrappers))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Factory, (self.env, self.kwargs, self.wrappers)
@@ -73,15 +95,21 @@ def open_env(
         return _source_of(make(), make)
     if kwargs:
         raise SettingError("env_kwargs needs an id or a factory, but this env is already built.")
-    return _source_of(wrapped(env, wrappers), make=None)
+    return _source_of(wrapped(env, list(map(resolve_wrapper, wrappers))), make=None)
 
 
 def _source_of(env: Any, make: _Factory | None) -> EnvSource:
+    if isinstance(env, gym.Env | gym.vector.VectorEnv):
+        inspection.require_idle(env)
+        inspection.require_raw_values(env)
     match env:
         case gym.vector.VectorEnv():
             return _vector_source(env, make)
+        case gym.Env() if isinstance(env.unwrapped, gym.vector.VectorEnv):
+            raise EnvError(f"{type(env).__name__} is for one env. {VECTOR_ADVICE}")
         case gym.Env():
-            return SingleEnvSource(_spec(env, _time_limit(env), may_mask=True), env, make)
+            spec = _spec(env, inspection.time_limit(env), may_mask=True)
+            return SingleEnvSource(spec, env, make, make.isolation(env) if make else Isolation.NONE)
         case MDP():
             finite = FiniteEnv(env)
             return JaxEnvSource(replace(_spec(finite, finite.max_episode_steps), mdp=env), finite)
@@ -93,7 +121,7 @@ def _source_of(env: Any, make: _Factory | None) -> EnvSource:
             return _source_of(brax.BraxEnv(env), make)
         case JaxEnv() if not _takes_only_an_action(env.step):
             limit = getattr(env, "max_episode_steps", None)
-            return JaxEnvSource(_spec(env, limit, hasattr(env, "action_masks")), env)
+            return JaxEnvSource(_spec(env, limit, hasattr(env, MASK_METHOD)), env)
     hint = " Pass the function that builds one of its envs." if hasattr(env, "step_wait") else ""
     raise EnvError(
         "Expected a subclass of gymnasium.Env or gymnasium.vector.VectorEnv, or a pure-JAX env, "
@@ -103,11 +131,8 @@ def _source_of(env: Any, make: _Factory | None) -> EnvSource:
 
 def _vector_source(env: Any, make: _Factory | None) -> VectorEnvSource:
     if not envpool.is_pool(env.unwrapped):
-        spec = getattr(env, "spec", None)
-        limit = getattr(spec, "max_episode_steps", None)
-        if isinstance(env.unwrapped, gym.vector.SyncVectorEnv):
-            limit = _time_limit(env.unwrapped.envs[0])
-        return VectorEnvSource(_spec(env, limit, True, "single_"), env, is_borrowed=make is None)
+        spec = _spec(env, inspection.time_limit(env), True, "single_")
+        return VectorEnvSource(spec, env, is_borrowed=make is None)
     spec = _spec(env, envpool.time_limit(env.unwrapped), True, "single_")
     source = VectorEnvSource(spec, env, is_borrowed=make is None, seeds_on_reset=False)
     if make is None or not isinstance(make.env, str) or not make.env.startswith("envpool/"):
@@ -134,7 +159,7 @@ def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -
         (observations, observations.size, observations.width),
         (actions, actions.outputs, actions.noise_size),
     ):
-        if not least or most > _MAX_SPACE_SIZE:
+        if not least or (most > _MAX_SPACE_SIZE and not isinstance(env, FiniteEnv)):
             raise SpaceError(
                 f"{role.space} must have from 1 to {_MAX_SPACE_SIZE:,} elements or options."
             )
@@ -143,13 +168,3 @@ def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -
     may_mask = bool(actions.choices) and (may_mask or observations.holds_mask)
     limit = None if time_limit is None or time_limit <= 0 else int(time_limit)
     return EnvSpec(observations, actions, limit, may_mask)
-
-
-def _time_limit(env: gym.Env[Any, Any]) -> int | None:
-    """Read from the wrappers, since an env that was wrapped by hand has no spec."""
-    limits = []
-    while isinstance(env, gym.Wrapper):
-        if isinstance(env, gym.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min(limits, default=None)

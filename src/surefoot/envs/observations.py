@@ -1,7 +1,7 @@
 """Observations: stored as one array for each leaf of their space, and read as `Features`."""
 
 import math
-from collections.abc import Iterable
+import reprlib
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
@@ -100,19 +100,25 @@ class Observations:
                     value = value[key]
             except (LookupError, TypeError) as error:
                 raise SpaceError(
-                    f"Expected an observation in {self.space}, but got a {type(obs).__name__} "
-                    f"with nothing at {''.join(f'[{key!r}]' for key in path)}."
+                    f"Expected an observation in {self.space}, but got {reprlib.repr(obs)}, "
+                    f"with nothing at {keys_text(path)}."
                 ) from error
             values.append(value)
         return values
 
-    def require_shapes(self, shapes: Iterable[tuple[int, ...]]) -> None:
-        for leaf, shape in zip(self.leaves.values(), shapes, strict=True):
-            if shape != leaf.shape:
-                raise EnvError(
-                    f"The env gave an observation of shape {shape}, "
-                    f"where its observation_space has shape {leaf.shape}."
-                )
+    def from_env(self, obs: Any, batch: tuple[int, ...] = ()) -> StoredObs:
+        """What an env gave, as it will be stored. Nothing is broadcast, and no value is changed."""
+        stored = []
+        for (path, leaf), given in zip(self.leaves.items(), self.split(obs), strict=True):
+            try:
+                values = _cast(leaf, given)
+            except (TypeError, ValueError) as error:
+                raise SpaceError(
+                    f"The env gave the observation{keys_text(path)} {_shown(given)}, which "
+                    f"{leaf} cannot hold. Change the observation or its observation_space."
+                ) from error
+            stored.append(reshaped(values, batch + leaf.shape))
+        return tuple(stored)
 
     def in_space(self, stored: StoredObs) -> list[Array]:
         """For each leaf, which of its elements are finite or, for a choice, in range."""
@@ -191,23 +197,57 @@ def _in_space(leaf: Leaf, values: Array) -> Array:
     return array_module(values).isfinite(values)
 
 
+def keys_text(path: KeyPath) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def reshaped(values: Array, shape: tuple[int, ...]) -> Array:
+    """Only axes of length one may be missing or extra."""
+    if values.shape == shape:
+        return values
+    if [size for size in values.shape if size != 1] != [size for size in shape if size != 1]:
+        raise EnvError(
+            f"The env gave an observation of shape {values.shape}, "
+            f"where its observation_space has shape {shape}."
+        )
+    return values.reshape(shape)
+
+
+def _cast(leaf: Leaf, given: Any) -> Any:
+    """Raises TypeError or ValueError unless it is numbers that the cast keeps, but for rounding."""
+    values = np.asarray(given)
+    dtype = (
+        "int32" if isinstance(leaf, Discrete) else float if isinstance(leaf, Box) else leaf.dtype
+    )
+    if values.dtype == dtype:
+        return values
+    if values.dtype.kind in "cSU" or (values.dtype == object and None in values.ravel().tolist()):
+        raise TypeError(values.dtype)
+    if isinstance(leaf, Box):
+        return values.astype(dtype)
+    with np.errstate(invalid="ignore", over="ignore"):
+        stored = values.astype(dtype)
+    if stored.dtype.kind != "f" and not (stored == values).all():
+        raise ValueError(values)
+    return stored
+
+
+def _shown(given: object) -> str:
+    if isinstance(given, np.ndarray) and given.size > 8:
+        return f"of {given.dtype} with values such as {np.unique(given.astype(str))[-3:].tolist()}"
+    return reprlib.repr(given)
+
+
 def _checked(leaf: Leaf, given: Any) -> Any:
-    dtype = {Discrete: "int32", Box: "float64"}.get(type(leaf), leaf.dtype)
     try:
-        values = np.asarray(given, dtype if dtype.startswith("float") else None)
-        stored: Any = values
-        if values.dtype != dtype:
-            with np.errstate(invalid="ignore"):
-                stored = values.astype(dtype)
+        values = _cast(leaf, given)
     except (TypeError, ValueError) as error:
-        raise SpaceError(
-            f"Expected an observation in {leaf}, but got a {type(given).__name__}."
-        ) from error
+        raise SpaceError(f"The observation {_shown(given)} is not a member of {leaf}.") from error
     if leaf.shape not in (values.shape, values.shape[1:]):
         raise SpaceError(
             f"Expected an observation of shape {leaf.shape} or a batch of them, "
             f"but got shape {values.shape}."
         )
-    if not (_in_space(leaf, stored).all() and (stored is values or (stored == values).all())):
+    if not _in_space(leaf, values).all():
         raise SpaceError(f"The observation {values} is not a finite member of {leaf}.")
-    return stored
+    return values

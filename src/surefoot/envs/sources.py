@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import gymnasium as gym
@@ -54,6 +55,16 @@ class EnvSpec:
     """The exact model, where the env is a finite MDP."""
 
 
+class Isolation(IntEnum):
+    """How sure it is that a copy of the env in another process stays the same env."""
+
+    NONE = 0
+    """The user's code, whose copies may share state with each other or with the script."""
+    UNLESS_WATCHED = 1
+    """An installed package's env, which only a callback could change during a run."""
+    FULL = 2
+
+
 @dataclass(frozen=True)
 class SingleEnvSource:
     """A Gymnasium env, and the way to build more."""
@@ -62,6 +73,7 @@ class SingleEnvSource:
     first: GymEnv
     make: EnvFactory | None
     """None for an instance that the user built, which is neither copied nor closed."""
+    isolation: Isolation = Isolation.NONE
 
     @property
     def num_envs(self) -> int | None:

@@ -10,13 +10,25 @@ import gymnasium as gym
 from surefoot.errors import SettingError, suggestion
 from surefoot.user_code import Code, is_code_name, resolve_function
 
+VECTOR_ADVICE = "On a vector env, use the wrappers in gymnasium.wrappers.vector."
 
-def wrapped(env: Any, wrappers: Sequence[Code]) -> Any:
+
+def wrapped(env: Any, wrappers: Sequence[Callable[[Any], Any]]) -> Any:
     if wrappers and not isinstance(env, gym.Env | gym.vector.VectorEnv):
         raise SettingError(f"wrappers need a Gymnasium env, but got {type(env).__name__}.")
     for wrapper in wrappers:
-        env = (_wrapper_named(wrapper) if isinstance(wrapper, str) else wrapper)(env)
+        kind = (
+            wrapper.args[0] if isinstance(wrapper, partial) and wrapper.func is _wrap else wrapper
+        )
+        is_vector = isinstance(env, gym.vector.VectorEnv)
+        if is_vector and isinstance(kind, type) and issubclass(kind, gym.Wrapper):
+            raise SettingError(f"{kind.__name__} is for one env. {VECTOR_ADVICE}")
+        env = wrapper(env)
     return env
+
+
+def resolve_wrapper(wrapper: Code) -> Callable[[Any], Any]:
+    return _wrapper_named(wrapper) if isinstance(wrapper, str) else wrapper
 
 
 def is_safe_to_repeat(wrapper: object) -> bool:

@@ -8,6 +8,7 @@ from importlib.metadata import version
 from typing import Any
 
 import jax
+import numpy as np
 
 from surefoot.algorithms.protocol import Algorithm, traits_of
 from surefoot.envs.sources import EnvSpec
@@ -17,7 +18,7 @@ from surefoot.settings import EnvLike, Settings
 from surefoot.user_code import is_code_name
 
 _PACKAGES = ("surefoot", "jax", "equinox", "optax", "gymnasium", "numpy")
-_OBJECT = "python_object"
+_OBJECT, _TUPLE = "python_object", "python_tuple"
 _EXAMPLES = {"env_kwargs": "NAME=VALUE", "env": "file.py:factory", "eval_env": "file.py:factory"}
 _EXAMPLES |= dict.fromkeys(("wrappers", "algo", "actor", "critic"), "file.py:name")
 
@@ -52,8 +53,10 @@ def repeat_settings(config: dict[str, Any], given: Mapping[str, Any]) -> dict[st
         recorded["workers"] = None
     if isinstance(devices := recorded.get("devices"), int) and devices > jax.device_count():
         recorded["devices"] = None
+    if given.get("env_kwargs") and _is_another_env(given.get("env"), config.get("env")):
+        recorded["env_kwargs"] = None
     trusted = {name: _given_or_safe(name, recorded.get(name), given) for name in _EXAMPLES}
-    return recorded | trusted | {name: value for name, value in given.items() if value is not None}
+    return recorded | {name: value for name, value in given.items() if value is not None} | trusted
 
 
 def require_same_algorithm(saved: dict[str, Any], config: dict[str, Any]) -> None:
@@ -73,15 +76,17 @@ def evaluation_env(config: dict[str, Any], given: Mapping[str, Any]) -> tuple[An
     name = _given_or_safe("env", settings.get("eval_env") or trained_on, given)
     # A file may have been moved or named by another path; its function is still the same one.
     same = isinstance(trained_on, str) and _last_part(name) == _last_part(trained_on)
-    kwargs = None
+    kwargs = given.get("env_kwargs")
     if same and (given.get("env") or not settings.get("eval_env")):
         kwargs = _given_or_safe("env_kwargs", settings.get("env_kwargs"), given)
     wrappers = _given_or_safe("wrappers", settings.get("wrappers"), given)
-    return name, given.get("env_kwargs") or kwargs, wrappers or ()
+    return name, kwargs, wrappers or ()
 
 
 def _given_or_safe(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
-    if given.get(name) is not None:
+    if name == "env_kwargs" and recorded:
+        recorded = _decoded(recorded) | dict(given.get(name) or {})
+    elif given.get(name) is not None:
         return given[name]
     if recorded is None and name != "env":
         return None
@@ -114,21 +119,38 @@ def _describe(algorithm: Algorithm[Any]) -> dict[str, object]:
     }
 
 
+def _is_another_env(given: object, recorded: object) -> bool:
+    are_named = isinstance(given, str) and isinstance(recorded, str)
+    return are_named and _last_part(str(given)) != _last_part(str(recorded))
+
+
 def _last_part(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[2] if is_code_name(name) else name
 
 
 def _as_json(value: object) -> object:
-    """The value if JSON keeps its meaning, or else only the name of its kind."""
+    """What reads back as an equal value of the same type, or else only the name of its kind."""
     try:
-        if json.loads(json.dumps(value, allow_nan=False)) == _with_lists(value):
-            return value
-    except (TypeError, ValueError):
-        pass
-    return {_OBJECT: getattr(value, "__qualname__", type(value).__qualname__)}
+        return _encoded(value)
+    except TypeError:
+        return {_OBJECT: getattr(value, "__qualname__", type(value).__qualname__)}
 
 
-def _with_lists(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _with_lists(item) for key, item in value.items()}
-    return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value
+def _encoded(value: Any) -> object:
+    kind = type(value)
+    if kind in (list, tuple):
+        items = list(map(_encoded, value))
+        return items if kind is list else {_TUPLE: items}
+    if kind is dict and all(type(key) is str and key not in (_OBJECT, _TUPLE) for key in value):
+        return {key: _encoded(item) for key, item in value.items()}
+    if kind in (type(None), bool, int, str) or (kind in (float, np.float64) and np.isfinite(value)):
+        return value
+    raise TypeError(kind)
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_decoded, value))
+    if isinstance(value, dict) and _TUPLE in value:
+        return tuple(_decoded(value[_TUPLE]))
+    return {k: _decoded(v) for k, v in value.items()} if isinstance(value, dict) else value

@@ -11,7 +11,7 @@ from jax import Array
 
 from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.spaces import Box, KeyPath, leaves_of, nested
-from surefoot.errors import SettingError
+from surefoot.io.files import output_file
 from surefoot.math.arrays import LARGEST
 from surefoot.policies.policy import Policy, PolicyInput, require_policy
 from surefoot.user_code import import_extra
@@ -47,10 +47,8 @@ def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
     )
     for name, (unit, origin) in shifted.items():
         _shift_in_float64(model.graph, name, unit, origin)
-    try:
-        Path(file).write_bytes(model.SerializeToString())
-    except OSError as error:
-        raise SettingError(f"Cannot write {file}: {error.strerror}.") from error
+    with output_file(Path(file)) as draft:
+        draft.write_bytes(model.SerializeToString())
     return {"inputs": list(inputs), "outputs": outputs}
 
 

@@ -2,7 +2,6 @@
 
 import os
 import time
-import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
@@ -19,30 +18,42 @@ class Recorder:
     def __init__(
         self, folder: RunFolder, snapshot: Callable[[], dict[str, Any]], tensorboard: bool
     ) -> None:
-        """Rows beyond the snapshot's count were written after its checkpoint, and are dropped."""
+        """Nothing in a saved run changes until there is a new row to add to it."""
         self._folder, self._snapshot, self._open = folder, snapshot, ExitStack()
-        start = snapshot()
-        steps, updates = start["tracker"]["steps"], start["metrics"]["updates"]
-        with folder.writing():
-            self._metrics = self._log_cut_to(METRICS, updates)
-            self._episodes = self._log_cut_to(EPISODES, start["metrics"]["episodes"])
-            folder.forget_ending()
+        self._has_tensorboard, start = tensorboard, snapshot()
+        self._steps, self._updates = start["tracker"]["steps"], start["metrics"]["updates"]
+        self._logs: list[IO[bytes]] = []
         self._board: Any = None
-        if tensorboard:
-            board = summary_writer()(folder.path / TENSORBOARD, purge_step=steps + 1)
-            self._board = self._open.enter_context(board)
+        self._unwritten: list[Episode] = []
         self._due = time.perf_counter() + _MIN_INTERVAL
-        if not updates:
+        if not self._updates:
+            self.open()
             folder.write_checkpoint(start)
 
+    def open(self) -> None:
+        """Rows beyond the first snapshot were written after its checkpoint, and are dropped."""
+        if self._logs:
+            return
+        folder = self._folder
+        folder.begin_changes()
+        for log in ((METRICS, "update", self._updates), (EPISODES, "step", self._steps)):
+            self._logs.append(self._open.enter_context(folder.open_log(*log)))
+        if self._has_tensorboard:
+            board = summary_writer()(folder.root / TENSORBOARD, purge_step=self._steps + 1)
+            self._board = self._open.enter_context(board)
+
     def add(self, episodes: list[Episode], row: Row | None) -> None:
+        self._unwritten += episodes
+        if row is None:
+            return
+        self.open()
+        metrics_log, episodes_log = self._logs
         with self._folder.writing():
-            self._episodes.writelines(json_line(each.to_json()) for each in episodes)
-            self._episodes.flush()
-            if row is None:
-                return
-            self._metrics.write(json_line(row))
-            self._metrics.flush()
+            episodes_log.writelines(json_line(each.to_json()) for each in self._unwritten)
+            episodes_log.flush()
+            metrics_log.write(json_line(row))
+            metrics_log.flush()
+        self._unwritten = []
         for name, value in row.items() if self._board else ():
             if value is not None:
                 self._board.add_scalar(name, value, row["step"])
@@ -55,7 +66,7 @@ class Recorder:
         began = time.perf_counter()
         # A checkpoint counts the logs' rows, so they reach the disk first.
         with self._folder.writing():
-            for log in (self._metrics, self._episodes):
+            for log in self._logs:
                 os.fsync(log.fileno())
         if self._board:
             self._board.flush()
@@ -66,20 +77,6 @@ class Recorder:
     def close(self) -> None:
         with suppress(OSError):  # a full disk has been reported already
             self._open.close()
-
-    def _log_cut_to(self, name: str, rows: int) -> IO[bytes]:
-        path = self._folder.path / name
-        log = self._open.enter_context(path.open("a+b"))
-        log.seek(0)
-        kept = size = 0
-        for line in log:
-            if kept == rows or not line.endswith(b"\n"):
-                break
-            kept, size = kept + bool(line.strip()), size + len(line)
-        if kept < rows:
-            warnings.warn(f"{path} has lost {rows - kept} of its rows.", stacklevel=1)
-        log.truncate(size)
-        return log
 
 
 def summary_writer() -> Any:

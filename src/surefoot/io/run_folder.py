@@ -2,65 +2,98 @@
 
 import itertools
 import json
-import os
+import math
 import re
 import shutil
+import threading
 import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
 from filelock import FileLock, Timeout
 
 from surefoot.errors import RunFolderError
 from surefoot.io.archive import archive_bytes, read_archive
+from surefoot.io.files import CONFIG, replacing
 from surefoot.io.migrations import FORMAT_VERSION, upgrade_checkpoint, upgrade_config
 from surefoot.settings import Settings, StrPath, validated
+from surefoot.user_code import working_folder
 
 Row: TypeAlias = dict[str, Any]
 """One update's metrics."""
 
 METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
 
-_CONFIG, _SUMMARY, _LOCK, _DRAFT = "config.json", "summary.json", "lock", "draft.partial"
+_SUMMARY, _LOCK, _DRAFT = "summary.json", "lock", "draft.partial"
 _ERROR = "error.txt"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
 _CHECKPOINTS_KEPT = 2
+_ROW_KEYS = {"update", "step", "seconds", "episodes", "episode_return"}
 _RESUMABLE = " Its last checkpoint is whole: make room, and resume."
 
 
 class RunFolder:
     def __init__(self, path: StrPath, *, numbered: bool = False) -> None:
         """If `numbered`, a new run takes the first of `path-1`, `path-2` and so on that is free."""
-        self.path, self._is_numbered = Path(path).expanduser(), numbered
+        self._given, self._is_numbered = Path(path).expanduser(), numbered
+        self.root = working_folder() / self._given
+        """Absolute, since an env may change the working folder."""
+        self._outer: RunFolder | None = None
+        self._unwritten_config: dict[str, Any] | None = None
+        self._changing = threading.Lock()
+
+    @property
+    def path(self) -> Path:
+        """As it was given, so long as that still leads here."""
+        return self._given if self._given.absolute() == self.root else self.root
 
     @contextmanager
     def in_use(self, config: dict[str, Any], *, is_new: bool) -> Iterator[None]:
-        """Write the config, and note an error. A new run is created and locked here too."""
+        """Note an error. A new run is created and locked here, and a saved one is left as it is
+        until `begin_changes`, so that a command that fails changes nothing."""
+        self._unwritten_config = config
         with ExitStack() as stack:
             if is_new:
                 self._create()
                 stack.enter_context(self.locked())
                 self._require_free()
-            self._replace(_CONFIG, json_line({"format_version": FORMAT_VERSION} | config, indent=2))
+                self.begin_changes()
             try:
                 yield
             except Exception as error:
                 if is_new and not any(each.read_metrics() for each in self.single_runs()):
                     self._discard()
-                else:
+                elif self._unwritten_config is None:
                     with suppress(RunFolderError):  # it must not hide the error itself
                         text = "".join(traceback.format_exception_only(error))
-                        self._replace(_ERROR, text.encode())
+                        self._replace(_ERROR, text.encode(errors="replace"))
                 raise
+
+    def begin_changes(self) -> None:
+        """Write the config of the run in use, and forget how that run last ended."""
+        if self._outer:
+            self._outer.begin_changes()
+        with self._changing, self.writing():
+            if self._unwritten_config is not None:
+                config = {"format_version": FORMAT_VERSION} | self._unwritten_config
+                self._replace(CONFIG, json_line(config, indent=2))
+                for name in (_SUMMARY, _ERROR):
+                    (self.root / name).unlink(missing_ok=True)
+                self._unwritten_config = None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The system lets go of the lock when its process dies, so none is ever stale."""
-        lock = FileLock(self.path / _LOCK, blocking=False)
+        lock = FileLock(self.root / _LOCK, blocking=False)
+        inner = [self.root / TENSORBOARD, *self.root.glob("seed-*")]
+        for link in filter(Path.is_symlink, inner):
+            raise RunFolderError(f"{link} is a link, and nothing is written through one.")
         with self.writing():
+            if (self.root / _LOCK).is_symlink():
+                (self.root / _LOCK).unlink()
             try:
                 lock.acquire()
             except Timeout:
@@ -80,26 +113,26 @@ class RunFolder:
 
     def _discard(self) -> None:
         """Take back what a run wrote before its first update, so that the name is free again."""
-        for inner in (self.path / TENSORBOARD, *(f.path for f in self.seed_folders().values())):
+        for inner in (self.root / TENSORBOARD, *(f.root for f in self.seed_folders().values())):
             shutil.rmtree(inner, ignore_errors=True)
-        for path in (*self._checkpoints(), *(self.path / n for n in (METRICS, EPISODES, _CONFIG))):
+        for path in (*self._checkpoints(), *(self.root / n for n in (METRICS, EPISODES, CONFIG))):
             path.unlink(missing_ok=True)
 
-    def forget_ending(self) -> None:
-        for name in (_SUMMARY, _ERROR):
-            (self.path / name).unlink(missing_ok=True)
-
     def write_summary(self, summary: dict[str, Any]) -> None:
+        self.begin_changes()
         self._replace(_SUMMARY, json_line(summary, indent=2))
 
     def read_summary(self) -> dict[str, Any] | None:
-        return _read_json(path) if (path := self.path / _SUMMARY).exists() else None
+        return _read_json(path) if (path := self.root / _SUMMARY).exists() else None
 
     def read_error(self) -> str | None:
-        return path.read_text("utf-8").strip() if (path := self.path / _ERROR).exists() else None
+        path = self.root / _ERROR
+        # Through a link, it would put some other file's text into a report.
+        is_own = path.is_file() and not path.is_symlink()
+        return path.read_text("utf-8", "replace").strip() if is_own else None
 
     def write_checkpoint(self, content: dict[str, Any]) -> None:
-        path = self.path / f"checkpoint-{content['metrics']['updates']:08}.safetensors"
+        path = self.root / f"checkpoint-{content['metrics']['updates']:08}.safetensors"
         self._replace(path.name, archive_bytes({"format_version": FORMAT_VERSION} | content))
         # Any that seem newer were damaged, and passed over.
         found = self._checkpoints()
@@ -108,8 +141,8 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         if not self.has_config:
-            raise RunFolderError(f"{self.path} is not a run folder: it has no {_CONFIG}.")
-        return read_config(self.path / _CONFIG)
+            raise RunFolderError(f"{self.path} is not a run folder: it has no {CONFIG}.")
+        return read_config(self.root / CONFIG)
 
     def read_checkpoint(self, *, warn: bool = True) -> dict[str, Any]:
         """The newest that is whole."""
@@ -137,13 +170,27 @@ class RunFolder:
         return saved["tracker"]["steps"], saved["metrics"]["updates"], saved["metrics"]["seconds"]
 
     def read_metrics(self) -> list[Row]:
-        """Without a last line that is still being written, or never will be finished."""
-        path = self.path / METRICS
-        *lines, _ = (path.read_bytes() if path.exists() else b"").split(b"\n")
-        try:
-            return [json.loads(line) for line in lines if line.strip()]
-        except ValueError as error:
-            raise RunFolderError(f"{path} has a line that is not JSON: {error}.") from error
+        """Without any damaged line, or a last one that is still being written."""
+        rows = [_parsed(line) for line in self._lines(METRICS)]
+        whole = [row for row in rows if row.keys() >= _ROW_KEYS]
+        if damaged := len(rows) - len(whole):
+            message = f"{self.path / METRICS} has {damaged} damaged line(s), which are skipped."
+            warnings.warn(message, stacklevel=1)
+        return whole
+
+    def open_log(self, name: str, counter: str, last: int) -> IO[bytes]:
+        """For appending, after the rows whose `counter` is at most `last`."""
+        lines = self._lines(name)
+        while lines and (_parsed(lines[-1]).get(counter) or math.inf) > last:
+            lines.pop()
+        self._replace(name, b"".join(line + b"\n" for line in lines))
+        with self.writing():
+            return (self.root / name).open("ab")
+
+    def _lines(self, name: str) -> list[bytes]:
+        path = self.root / name
+        *lines, _ = (path.read_bytes() if path.is_file() else b"").split(b"\n")
+        return [line for line in lines if line.strip()]
 
     def seed_folders(self) -> dict[int, "RunFolder"]:
         """Empty unless this is a run of several seeds."""
@@ -153,7 +200,9 @@ class RunFolder:
         return {seed: self.seed_folder(seed) for seed in seeds}
 
     def seed_folder(self, seed: int) -> "RunFolder":
-        return RunFolder(self.path / f"seed-{seed}")
+        folder = RunFolder(self._given / f"seed-{seed}")
+        folder.root, folder._outer = self.root / f"seed-{seed}", self
+        return folder
 
     def single_runs(self) -> list["RunFolder"]:
         """Its seeds that have been set up, or else itself."""
@@ -161,7 +210,7 @@ class RunFolder:
 
     @property
     def has_config(self) -> bool:
-        return (self.path / _CONFIG).is_file()
+        return (self.root / CONFIG).is_file()
 
     @property
     def has_begun(self) -> bool:
@@ -170,40 +219,40 @@ class RunFolder:
 
     def _checkpoints(self) -> list[Path]:
         """Newest first."""
-        found = (_CHECKPOINT.fullmatch(path.name) for path in self.path.glob("checkpoint-*"))
+        found = (_CHECKPOINT.fullmatch(path.name) for path in self.root.glob("checkpoint-*"))
         by_update = sorted(filter(None, found), key=lambda match: -int(match[1]))
-        return [self.path / match[0] for match in by_update]
+        return [self.root / match[0] for match in by_update]
 
     def _create(self) -> None:
-        stem = self.path
+        given, root = self._given, self.root
         with self.writing():
             for number in itertools.count(1) if self._is_numbered else ():
-                self.path = Path(f"{stem}-{number}")
+                self._given, self.root = Path(f"{given}-{number}"), Path(f"{root}-{number}")
                 with suppress(FileExistsError):
-                    return self.path.mkdir(parents=True)
+                    return self.root.mkdir(parents=True)
             self._require_free()
-            return self.path.mkdir(parents=True, exist_ok=True)
+            return self.root.mkdir(parents=True, exist_ok=True)
 
     def _require_free(self) -> None:
         leftovers = (_LOCK, _DRAFT)
-        if self.path.is_file() or any(each.name not in leftovers for each in self.path.glob("*")):
+        if self.root.is_file() or any(each.name not in leftovers for each in self.root.glob("*")):
             raise RunFolderError(
                 f"{self.path} already exists and is not an empty folder. "
                 "Nothing is ever overwritten: choose another, delete it, or resume the run in it."
             )
 
     def _replace(self, name: str, content: bytes) -> None:
-        """A reader sees the old file or the new one, never part of one, even after a power cut."""
-        draft = self.path / _DRAFT
-        with self.writing():
-            try:
-                with draft.open("wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(file.fileno())
-                draft.replace(self.path / name)
-            finally:
-                draft.unlink(missing_ok=True)
+        with self.writing(), replacing(self.root / name, draft := self.root / _DRAFT):
+            draft.write_bytes(content)
+
+
+def _parsed(line: bytes) -> Row:
+    """Empty unless the line is an object of numbers."""
+    with suppress(ValueError, RecursionError, AttributeError):
+        row = json.loads(line)
+        if all(each is None or isinstance(each, int | float) for each in row.values()):
+            return row
+    return {}
 
 
 def _read_json(path: Path) -> Any:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
@@ -48,6 +49,16 @@ class RolloutSpec:
     correlated_noise: bool = False
     """Whether `collect` applies its `Noise`. Only continuous actions can."""
     memory_size: int = 0
+    info_may_lack_keys: bool = False
+    """Otherwise a pure-JAX env that lacks a key of `log_info` is refused."""
+
+
+class Restored(IntEnum):
+    NO = 0
+    """The env has started a new episode instead."""
+    ROUGHLY = 1
+    """Its episode goes on, but it has other state that was not brought back."""
+    EXACTLY = 2
 
 
 class Collector(Protocol):
@@ -66,8 +77,8 @@ class Collector(Protocol):
     def restore(self, saved: dict[str, Any]) -> None:
         """After a `reset`, continue from a snapshot instead, in every env that can."""
 
-    def lost_episodes(self) -> list[int]:
-        """The envs that could not be restored. Known once the next rollout has been collected."""
+    def restored(self) -> list[Restored]:
+        """How each env's restoring went. Known once the next rollout has been collected."""
 
     def close(self) -> None: ...
 
@@ -84,8 +95,8 @@ def find_mask(
     """The mask from the env's method, or else the observation, or else `info`, or else None."""
     if not spec.may_mask:
         return None
-    if method:
-        return method()
+    if method and (mask := method()) is not None:
+        return mask
     return obs[MASK_KEY] if spec.observations.holds_mask else info.get(MASK_KEY)
 
 

@@ -16,6 +16,7 @@ from surefoot.policies.policy import Policy, PolicyInput
 from surefoot.rollout.collector import (
     WHITE_NOISE,
     Noise,
+    Restored,
     RolloutSpec,
     action_noise,
     blank_memory,
@@ -54,8 +55,7 @@ class EnvBatch(Protocol):
     """None until an env has given one."""
     live: np.ndarray
     """The envs whose next step is a transition."""
-    restored: list[bool]
-    """Whether each got back to its saved episode."""
+    restored: list[Restored]
 
     @property
     def is_finished(self) -> bool:
@@ -115,7 +115,7 @@ class Shard:
             for index, episode in enumerate(self.envs.snapshot())
         ]
 
-    def restored(self) -> list[bool]:
+    def restored(self) -> list[Restored]:
         return self.envs.restored
 
     def close(self) -> None:
@@ -183,8 +183,8 @@ class HostCollector:
         for index, episode in enumerate(saved.get("copies", ())):
             self._starts[index] = self._starts[index]._replace(saved=episode)
 
-    def lost_episodes(self) -> list[int]:
-        return [index for index, kept in enumerate(self._shards.gather("restored")) if not kept]
+    def restored(self) -> list[Restored]:
+        return self._shards.gather("restored")
 
     def close(self) -> None:
         self._shards.close()

@@ -11,10 +11,10 @@ import optax
 from jax import Array
 from numpy.typing import NDArray
 
-from surefoot.envs.observations import MASK_KEY, MASK_METHOD, StoredObs
+from surefoot.envs.observations import MASK_KEY, MASK_METHOD, StoredObs, reshaped
 from surefoot.envs.sources import JaxEnvSource
-from surefoot.envs.spaces import nested
-from surefoot.errors import EnvError, SettingError, suggestion
+from surefoot.envs.spaces import Discrete, nested
+from surefoot.errors import EnvError, SettingError, SpaceError, suggestion
 from surefoot.math import trees
 from surefoot.math.trees import from_arrays, shard, to_arrays
 from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
@@ -22,6 +22,7 @@ from surefoot.rollout.collector import (
     NO_LIMIT,
     WHITE_NOISE,
     Noise,
+    Restored,
     RolloutSpec,
     action_noise,
     blank_memory,
@@ -139,20 +140,23 @@ class JaxRollout:
         action = nested(self._spec.actions.space, iter(output.action))
         obs, state, reward, terminated, truncated, info = self._env.step(key, env.state, action)
         age, valid = env.age + 1, env.playing
-        terminated, truncated = _scalar(terminated, bool), _scalar(truncated, bool)
+        terminated, truncated = (
+            _scalar(terminated, "terminated", bool),
+            _scalar(truncated, "truncated", bool),
+        )
         if self._spec.time_limit is not None:
             truncated |= age >= self._spec.time_limit
         flags = episode_flags(valid, terminated, truncated, at_limit=age == env.limit)
         row = Trajectory(
             obs=env.obs,
             action=output.sample,
-            reward=jnp.where(valid, _scalar(reward, float), 0),
+            reward=jnp.where(valid, _scalar(reward, "The reward", float), 0),
             next_obs=optax.tree.where(valid, self._stored(obs), env.obs),
             terminated=flags[0],
             truncated=flags[1],
             abandoned=flags[2],
             valid=valid,
-            info={name: _logged(info, name) for name in self._rollout.log_info},
+            info={name: self._logged(info, name) for name in self._rollout.log_info},
             mask=env.mask,
             memory=env.memory,
             next_memory=output.memory,
@@ -162,16 +166,29 @@ class JaxRollout:
         return EnvState(row.next_obs, mask, output.memory, state, age, env.limit, playing), row
 
     def _stored(self, obs: Any) -> StoredObs:
-        observations = self._spec.observations
-        pairs = list(
-            zip(map(jnp.asarray, observations.split(obs)), observations.blank((), jnp), strict=True)
-        )
-        observations.require_shapes(b.shape if a.size == 1 == b.size else a.shape for a, b in pairs)
-        return tuple(part.reshape(blank.shape).astype(blank.dtype) for part, blank in pairs)
+        observations, stored = self._spec.observations, []
+        parts = observations.leaves.values(), observations.split(obs), observations.blank((), jnp)
+        for leaf, given, blank in zip(*parts, strict=True):
+            values = reshaped(jnp.asarray(given), leaf.shape)
+            cast, is_float = values.astype(blank.dtype), jnp.issubdtype(values.dtype, jnp.floating)
+            if is_float and blank.dtype == np.uint8:
+                raise SpaceError(
+                    f"The env gave an observation of floats, which {leaf} cannot hold."
+                )
+            if is_float and isinstance(leaf, Discrete):  # a fraction is reported as outside it
+                cast = jnp.where(cast == values, cast, np.iinfo(np.int32).min)
+            stored.append(cast)
+        return tuple(stored)
+
+    def _logged(self, info: Mapping[str, Any], name: str) -> Array:
+        if name not in info and not self._rollout.info_may_lack_keys:
+            raise SettingError(f"log_info: the env's info has no {name!r}.{suggestion(name, info)}")
+        return _scalar(info.get(name, jnp.nan), f"info[{name!r}]", float)
 
     def _mask(self, obs: Any, state: Any) -> Array | None:
         method = getattr(self._env, MASK_METHOD, None)
-        given = find_mask(self._spec, method and partial(method, state), obs, info={})
+        reader = partial(method, state) if callable(method) else lambda: method
+        given = find_mask(self._spec, reader, obs, info={})
         return None if given is None else self._spec.actions.flat_mask(given, xp=jnp)
 
 
@@ -179,14 +196,10 @@ def _promote(leaf: Array, other: Array) -> Array:
     return jnp.asarray(leaf).astype(jnp.result_type(leaf, other.dtype))
 
 
-def _scalar(value: Any, dtype: type) -> Array:
-    return jnp.asarray(value).astype(dtype).reshape(())
-
-
-def _logged(info: Mapping[str, Any], name: str) -> Array:
-    if name not in info:
-        raise SettingError(f"log_info: the env's info has no {name!r}.{suggestion(name, info)}")
-    return _scalar(info[name], float)
+def _scalar(value: Any, name: str, dtype: type) -> Array:
+    if jnp.size(value := jnp.asarray(value)) != 1:
+        raise EnvError(f"{name} must be one number, but the env gave shape {value.shape}.")
+    return value.astype(dtype).reshape(())
 
 
 class JaxCollector:
@@ -214,8 +227,8 @@ class JaxCollector:
             pairs = zip(arrays, to_arrays(self._carry), strict=True)
             self._carry = from_arrays(self._carry, (a.astype(like.dtype) for a, like in pairs))
 
-    def lost_episodes(self) -> list[int]:
-        return list(range(len(self._seeds))) if self._is_lost else []
+    def restored(self) -> list[Restored]:
+        return [Restored.NO if self._is_lost else Restored.EXACTLY] * len(self._seeds)
 
     def close(self) -> None:
         """Pure functions hold nothing open."""

@@ -1,20 +1,22 @@
 """A batch of single Gymnasium envs, stepped one after another."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
 import numpy as np
 from jax import Array
 
-from surefoot.envs.observations import MASK_KEY, MASK_METHOD
+from surefoot.envs.inspection import mark_playing, mask_reader
+from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.sources import EnvSpec, GymEnv
-from surefoot.envs.spaces import Group
+from surefoot.envs.spaces import Box, Discrete, Space
 from surefoot.errors import EnvError
 from surefoot.rollout.action_log import ActionLog
-from surefoot.rollout.collector import NO_LIMIT, RolloutSpec, episode_flags, find_mask
+from surefoot.rollout.collector import NO_LIMIT, Restored, RolloutSpec, episode_flags, find_mask
 from surefoot.rollout.host_collector import EpisodeStart, write_obs
+from surefoot.rollout.step_values import flags, numbers
 from surefoot.rollout.trajectory import Trajectory
 
 _OLD_API = (
@@ -28,8 +30,7 @@ class _Slot:
 
     def __init__(self, env: GymEnv) -> None:
         self.env, self.log, self.steps_left = env, ActionLog(), NO_LIMIT
-        method = env.get_wrapper_attr(MASK_METHOD) if env.has_wrapper_attr(MASK_METHOD) else None
-        self.mask_method = method if callable(method) else None
+        self.mask_method: Callable[[], Any] | None = None
 
 
 class SingleEnvs:
@@ -39,9 +40,11 @@ class SingleEnvs:
         self._slots, self._keep_open = list(map(_Slot, envs)), keep_open
         self._spec, self._rollout = spec, rollout
         self._require_distinct()
-        self._is_nested = isinstance(spec.observations.space, Group)
+        for env in envs:
+            mark_playing(env, True)
+        self._is_plain = _plain_check(spec.observations.space)
         self._playing: list[int] = []
-        self.restored = [False] * len(envs)
+        self.restored = [Restored.NO] * len(envs)
         self.obs = spec.observations.blank((len(envs),), np)
         self.mask: np.ndarray | None = None
         self.live = np.zeros(len(envs), bool)
@@ -53,14 +56,15 @@ class SingleEnvs:
     def reset(self, starts: list[EpisodeStart]) -> None:
         self.live[:], self._playing = True, list(range(len(starts)))
         for index, (seed, limit, saved) in enumerate(starts):
-            self.restored[index] = saved is not None and self._restore(index, saved)
+            self.restored[index] = self._restore(index, saved) if saved else Restored.NO
             if not self.restored[index]:
                 self._slots[index].steps_left = limit
                 self._start_episode(index, seed)
 
     def snapshot(self) -> list[dict[str, Any]]:
         return [
-            slot.log.snapshot() | {"obs": self._digest(index), "steps_left": slot.steps_left}
+            slot.log.snapshot(slot.env)
+            | {"obs": self._digest(index), "steps_left": slot.steps_left}
             for index, slot in enumerate(self._slots)
         ]
 
@@ -75,19 +79,29 @@ class SingleEnvs:
                     raise EnvError(_OLD_API) from error
                 raise
             slot.log.steps.append((action, index))
-            self._store(obs, index)
-            rewards[index] = reward if isinstance(reward, float) else _number(reward, "The reward")
+            if terminated is not False or truncated is not False:
+                terminated, truncated = (
+                    flags(terminated, "terminated"),
+                    flags(truncated, "truncated"),
+                )
+            if obs is not None or not terminated:  # nothing is read of a terminal observation
+                self._store(obs, index)
+            if not isinstance(reward, float):
+                is_number = isinstance(reward, int | np.integer | np.floating)
+                reward = float(reward if is_number else numbers(reward, "The reward"))
+            rewards[index] = reward
+            slot.log.total_reward += reward
             for key in self._rollout.log_info:
-                if key in info:
-                    rows.info[key][time, index] = _number(info[key], f"info[{key!r}]")
+                if info and key in info:
+                    rows.info[key][time, index] = numbers(info[key], f"info[{key!r}]")
             slot.steps_left -= 1
             if terminated or truncated or slot.steps_left == 0:
-                flags = episode_flags(True, np.any(terminated), np.any(truncated), at_limit=True)
+                ending = episode_flags(True, np.bool_(terminated), np.bool_(truncated), True)
                 at = time, index
-                rows.terminated[at], rows.truncated[at], rows.abandoned[at] = flags
+                rows.terminated[at], rows.truncated[at], rows.abandoned[at] = ending
                 ended.append(index)
-            elif self.mask is not None or (info and MASK_KEY in info):
-                self._read_mask(index, obs, info)
+            elif slot.mask_method or self.mask is not None or (info and MASK_KEY in info):
+                self._read_mask(index, obs, info or {})
         write_obs(rows.next_obs, time, self.obs)
         for index in ended:
             self._slots[index].steps_left = NO_LIMIT
@@ -110,21 +124,24 @@ class SingleEnvs:
 
     def close(self) -> None:
         for slot in self._slots:
+            mark_playing(slot.env, False)
+        for slot in self._slots:
             if slot.env is not self._keep_open:
                 slot.env.close()
 
-    def _restore(self, index: int, saved: dict[str, Any]) -> bool:
+    def _restore(self, index: int, saved: dict[str, Any]) -> Restored:
         slot = self._slots[index]
         try:
             reached = slot.log.replay(slot.env, self._spec.actions, saved)
         except Exception:  # an env that took another course may refuse the old actions
-            return False
+            return Restored.NO
         if reached is None:
-            return False
-        self._store(reached[0], index)
-        self._read_mask(index, *reached)
+            return Restored.NO
+        self._observe_start(index, *reached)
         slot.steps_left = saved["steps_left"]
-        return self._digest(index) == saved["obs"]
+        if self._digest(index) != saved["obs"]:
+            return Restored.NO
+        return Restored.EXACTLY if slot.log.is_exact(slot.env, saved) else Restored.ROUGHLY
 
     def _digest(self, index: int) -> str:
         parts = (part[index] for part in self.obs)
@@ -143,23 +160,19 @@ class SingleEnvs:
             raise
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise EnvError(_OLD_API)
-        if seed is not None:
-            self._require_shapes(result[0])
-        self._store(result[0], index)
-        self._read_mask(index, *result)
+        self._observe_start(index, *result)
+
+    def _observe_start(self, index: int, obs: Any, info: dict[str, Any]) -> None:
+        if self._spec.may_mask:
+            self._slots[index].mask_method = mask_reader(self._slots[index].env)
+        self._store(obs, index)
+        self._read_mask(index, obs, info)
 
     def _store(self, obs: Any, index: int) -> None:
-        try:
-            if self._is_nested:
-                write_obs(self.obs, index, self._spec.observations.split(obs))
-            else:
-                self.obs[0][index] = obs
-        except (TypeError, ValueError):
-            self._require_shapes(obs)
-            raise
-
-    def _require_shapes(self, obs: Any) -> None:
-        self._spec.observations.require_shapes(map(np.shape, self._spec.observations.split(obs)))
+        if self._is_plain(obs):
+            self.obs[0][index] = obs
+        else:
+            write_obs(self.obs, index, self._spec.observations.from_env(obs))
 
     def _read_mask(self, index: int, obs: Any, info: dict[str, Any]) -> None:
         given = find_mask(self._spec, self._slots[index].mask_method, obs, info)
@@ -181,8 +194,11 @@ class SingleEnvs:
             )
 
 
-def _number(value: object, name: str) -> float:
-    try:
-        return float(np.asarray(value).item())
-    except (TypeError, ValueError) as error:
-        raise EnvError(f"{name} must be one number, but the env gave {value!r}.") from error
+def _plain_check(space: Space) -> Callable[[Any], object]:
+    """A quick test for the usual observations, which can be stored as they are."""
+    if isinstance(space, Box):
+        shape = space.shape
+        return lambda obs: type(obs) is np.ndarray and obs.shape == shape and obs.dtype.kind == "f"
+    if isinstance(space, Discrete) and not space.shape:
+        return lambda obs: isinstance(obs, int | np.integer) and -(2**31) < obs < 2**31
+    return lambda obs: False

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 from numpy.typing import NDArray
 
-from surefoot.envs.observations import StoredObs
+from surefoot.envs.observations import StoredObs, keys_text
 from surefoot.envs.sources import EnvSpec
 from surefoot.envs.spaces import Discrete
 from surefoot.errors import EnvError, NonFiniteError, SpaceError
@@ -89,7 +89,7 @@ def _observation_checks(obs: StoredObs, spec: EnvSpec, when: str) -> Iterator[_C
         return
     leaves, in_space = spec.observations.leaves.items(), spec.observations.in_space(obs)
     for (path, leaf), good, values in zip(leaves, in_space, obs, strict=True):
-        keys = "".join(f"[{key!r}]" for key in path).replace("{", "{{").replace("}", "}}")
+        keys = keys_text(path).replace("{", "{{").replace("}", "}}")
         if isinstance(leaf, Discrete):
             message = f"gave the observation{keys} {{value}} {when}, outside {leaf}."
             yield _Check(good, values, SpaceError, message)

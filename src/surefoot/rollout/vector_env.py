@@ -1,16 +1,32 @@
 """A Gymnasium vector env, in any of its autoreset modes."""
 
+from copy import deepcopy
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from jax import Array
 
-from surefoot.envs.observations import MASK_KEY, MASK_METHOD
-from surefoot.envs.sources import GymVectorEnv, VectorEnvSource
-from surefoot.rollout.collector import RolloutSpec, episode_flags, find_mask
+from surefoot.envs.inspection import has_sub_envs, mark_playing, mask_reader
+from surefoot.envs.observations import MASK_KEY, StoredObs
+from surefoot.envs.sources import GymEnv, GymVectorEnv, VectorEnvSource
+from surefoot.errors import EnvError
+from surefoot.math.trees import take
+from surefoot.rollout.collector import Restored, RolloutSpec, episode_flags, find_mask
 from surefoot.rollout.host_collector import EpisodeStart, write_obs
+from surefoot.rollout.step_values import flags, numbers
 from surefoot.rollout.trajectory import Trajectory
+
+
+class _CopyFinalObservation(gym.Wrapper[Any, Any, Any, Any]):
+    """In same-step mode, Gymnasium keeps it uncopied over a reset that may reuse its buffer."""
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            obs = deepcopy(obs)
+        return obs, reward, terminated, truncated, info
 
 
 class VectorEnvs:
@@ -22,10 +38,11 @@ class VectorEnvs:
     def __init__(self, source: VectorEnvSource, rollout: RolloutSpec) -> None:
         self._source, self._spec, self._rollout = source, source.spec, rollout
         self._env: GymVectorEnv | None = None
+        self._sub_envs: list[GymEnv] = []
         self.obs = source.spec.observations.blank((rollout.num_envs,), np)
         self.mask: np.ndarray | None = None
         self.live = np.zeros(rollout.num_envs, bool)
-        self.restored = [False] * rollout.num_envs
+        self.restored = [Restored.NO] * rollout.num_envs
 
     @property
     def is_finished(self) -> bool:
@@ -40,55 +57,86 @@ class VectorEnvs:
         if self._env is None:
             remake = self._source.remake
             self._env = remake(len(seeds), seeds[0]) if remake else self._source.first
+            mark_playing(self._env, True)
         inner: Any = self._env.unwrapped
         # Until Gymnasium 1.4, one vector env could overwrite another's metadata.
         declared = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(inner, "autoreset_mode", declared))
-        wraps_singles = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        has_method = wraps_singles and inner.call("has_wrapper_attr", MASK_METHOD)[0]
-        self._mask_method = (lambda: list(inner.call(MASK_METHOD))) if has_method else None
-        seed: Any = seeds if wraps_singles else seeds[0]
+        if self._mode is AutoresetMode.SAME_STEP and isinstance(inner, SyncVectorEnv):
+            self._sub_envs = self._sub_envs or inner.envs
+            inner.envs = list(map(_CopyFinalObservation, self._sub_envs))
+        seed: Any = seeds if has_sub_envs(self._env) else seeds[0]
         obs, info = self._env.reset(seed=seed if self._source.seeds_on_reset else None)
-        observations = self._spec.observations
-        observations.require_shapes(np.shape(part)[1:] for part in observations.split(obs))
+        self._mask_method = mask_reader(self._env) if self._spec.may_mask else None
         self._steps_left = np.array([start.limit for start in starts]) * self._rollout.one_episode
         self.live[:] = True
         self._observe(obs, info, self.live)
 
     def step(self, action: tuple[Array, ...], rows: Trajectory, time: int) -> None:
         assert self._env is not None
-        observations, live = self._spec.observations, self.live
+        live, batch = self.live, self.live.shape
         obs, reward, terminated, truncated, info = self._env.step(self._spec.actions.member(action))
-        terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
+        terminated = flags(terminated, "terminated", batch)
+        truncated, info = flags(truncated, "truncated", batch), self._batched(info)
         ended, self._steps_left = terminated | truncated, self._steps_left - 1
-        rows.reward[time] = np.where(live, np.reshape(reward, -1), 0)
+        rows.reward[time] = np.where(live, numbers(reward, "The reward", batch), 0)
         rows.terminated[time], rows.truncated[time], rows.abandoned[time] = episode_flags(
             live, terminated, truncated, at_limit=self._steps_left == 0
         )
-        write_obs(rows.next_obs, time, observations.split(obs))
+        stored = self._spec.observations.from_env(obs, batch)
+        write_obs(rows.next_obs, time, stored)
         same_step = self._mode is AutoresetMode.SAME_STEP
         self._log(info, live & ~(ended & same_step), rows, time)
         if same_step and ended.any():
             self._log(info.get("final_info", {}), live & ended, rows, time)
-            for index in np.flatnonzero(ended):
-                final = observations.split(info["final_obs"][index])
-                write_obs(rows.next_obs, (time, index), final)
+            if "final_obs" not in info:
+                raise EnvError("A vector env in same-step mode must give info['final_obs'].")
+            for index in np.flatnonzero(ended).tolist():
+                if (final := info["final_obs"][index]) is not None or not terminated[index]:
+                    write_obs(rows.next_obs, (time, index), self._final_obs(final, index, stored))
 
         if self._rollout.one_episode:
             self.live = live & ~(ended | rows.abandoned[time])
         elif self._mode is AutoresetMode.NEXT_STEP:
             self.live = ~ended
-        self._observe(obs, info, ~ended | same_step)
+        self._observe(obs, info, ~ended | same_step, stored)
         if self._mode is AutoresetMode.DISABLED and ended.any():
             self._observe(*self._env.reset(options={"reset_mask": ended}), ended)
 
     def close(self) -> None:
-        if self._env is not None and self._env is not self._source.first:
+        if self._env is None:
+            return
+        mark_playing(self._env, False)
+        if self._sub_envs:
+            vars(self._env.unwrapped)["envs"] = self._sub_envs
+        if self._env is not self._source.first:
             self._env.close()
 
-    def _observe(self, obs: Any, info: dict[str, Any], acting: np.ndarray) -> None:
+    def _final_obs(self, given: Any, index: int, after_reset: StoredObs) -> StoredObs:
+        final = self._spec.observations.from_env(given)
+        # An env in another process may have overwritten it as it reset. The one before is nearest.
+        assert self._env is not None
+        is_lost = (
+            isinstance(self._env.unwrapped, AsyncVectorEnv) and self._spec.observations.box_size
+        )
+        if is_lost and all(map(np.array_equal, final, take(after_reset, index))):
+            return take(self.obs, index)
+        return final
+
+    def _batched(self, info: Any) -> dict[str, Any]:
+        """Gymnasium's own form, from the list that `DictInfoToList` gives."""
+        if isinstance(info, dict):
+            return info
+        assert self._env is not None
+        batched: dict[str, Any] = {}
+        for index, each in enumerate(info):
+            batched = self._env._add_info(batched, each, index)
+        return batched
+
+    def _observe(self, obs: Any, info: Any, acting: np.ndarray, stored: StoredObs = ()) -> None:
         """Only the `acting` envs take their masks from here: a final one may allow nothing."""
-        write_obs(self.obs, ..., self._spec.observations.split(obs))
+        write_obs(self.obs, ..., stored or self._spec.observations.from_env(obs, acting.shape))
+        info = self._batched(info)
         given = find_mask(self._spec, self._mask_method, obs, info)
         if given is None and self.mask is None:
             return
@@ -111,7 +159,8 @@ class VectorEnvs:
         for key in self._rollout.log_info:
             if key in info:
                 given = envs & info.get(f"_{key}", True)
-                rows.info[key][time, given] = np.reshape(info[key], -1)[given]
+                values = np.asarray(info[key])[given]
+                rows.info[key][time, given] = numbers(values, f"info[{key!r}]", values.shape[:1])
 
 
 def _entry(batched: Any, index: int) -> Any:

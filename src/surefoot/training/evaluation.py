@@ -10,18 +10,21 @@ import jax
 import numpy as np
 import scipy
 
-from surefoot._runtime.compiling import compilation_cache, one_blas_thread
+from surefoot._runtime.cache import compilation_cache
+from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.env_workers import checked_workers
 from surefoot._runtime.runtime import Runtime
+from surefoot.algorithms import defaults
 from surefoot.envs.loading import open_env
 from surefoot.envs.sources import EnvSource, JaxEnvSource
 from surefoot.policies.policy import Policy, require_policy
+from surefoot.process import public_call
 from surefoot.rollout.collector import RolloutSpec
 from surefoot.rollout.episodes import Episode, EpisodeTracker, mean_info
 from surefoot.rollout.trajectory import require_usable
 from surefoot.settings import EVALUATION_EPISODES, EnvLike, EvaluationSettings, Settings, validated
 from surefoot.training.random_streams import Stream, env_seeds, generator
-from surefoot.user_code import Code, temporary_import_path
+from surefoot.user_code import Code
 
 _STEP_CAP = 10_000  # for an env that declares no time limit
 _ROLLOUT_STEPS = 100
@@ -48,7 +51,7 @@ class Evaluation:
     returns: tuple[float, ...] = field(repr=False)
 
 
-@temporary_import_path()
+@public_call()
 def evaluate(
     policy: Policy,
     env: EnvLike,
@@ -57,6 +60,7 @@ def evaluate(
     seed: int = 0,
     deterministic: bool = True,
     max_steps: int | None = None,
+    num_envs: int | None = None,
     log_info: Sequence[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Code] = (),
@@ -71,6 +75,7 @@ def evaluate(
         seed: Chooses the episodes.
         deterministic: Take the likeliest actions, instead of sampling.
         max_steps: Stop an episode here. Left out, the env's time limit, or else 10,000.
+        num_envs: The most copies of a Gymnasium env to open. Left out, 10.
         log_info: Keys of `info` whose last value in an episode is averaged.
 
     Returns:
@@ -81,7 +86,7 @@ def evaluate(
     """
     require_policy(policy, "evaluate")
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "log_info": log_info}
-    given |= {"stochastic": not deterministic, "workers": workers}
+    given |= {"stochastic": not deterministic, "workers": workers, "num_envs": num_envs}
     settings = validated(EvaluationSettings, given)
     wrappers = validated(Settings, {"wrappers": wrappers}).wrappers
     with compilation_cache(), closing(open_env(env, env_kwargs, wrappers)) as source:
@@ -89,11 +94,20 @@ def evaluate(
 
 
 def evaluate_on(
-    policy: Policy, source: EnvSource, settings: EvaluationSettings, runtime: Runtime
+    policy: Policy,
+    source: EnvSource,
+    settings: EvaluationSettings,
+    runtime: Runtime,
+    trained_steps: int | None = None,
 ) -> Evaluation:
+    """With `trained_steps` it is a run's own. Left unsized, its cost follows the run's."""
     policy.require_spaces(source.spec)
-    max_steps = settings.max_steps or source.spec.time_limit or _STEP_CAP
-    played = _play(policy, source, replace(settings, max_steps=max_steps), runtime)
+    max_steps, budget = settings.max_steps or source.spec.time_limit or _STEP_CAP, None
+    if trained_steps and settings.episodes == EVALUATION_EPISODES and not settings.max_steps:
+        budget = max(trained_steps, EVALUATION_EPISODES * _STEP_CAP)
+        max_steps = min(max_steps, max(budget // max(source.num_envs or 0, 2), _STEP_CAP))
+    settings = replace(settings, max_steps=max_steps)
+    played = _play(policy, source, settings, runtime, budget)
     returns = np.array([episode.total_reward for episode in played])
     mean, low, high = float(returns.mean()), None, None
     if len(played) > 1:
@@ -108,20 +122,28 @@ def evaluate_on(
 
 
 def _play(
-    policy: Policy, source: EnvSource, settings: EvaluationSettings, runtime: Runtime
+    policy: Policy,
+    source: EnvSource,
+    settings: EvaluationSettings,
+    runtime: Runtime,
+    budget: int | None,
 ) -> list[Episode]:
-    max_steps = settings.max_steps or _STEP_CAP
-    most = source.num_envs or (_JAX_ENVS if isinstance(source, JaxEnvSource) else _HOST_ENVS)
+    """No more episodes start once `budget` steps have been taken."""
+    max_steps, max_batch = settings.max_steps or _STEP_CAP, defaults.max_batch(source.spec)
+    most = min(settings.num_envs or _HOST_ENVS, _HOST_ENVS)
+    most = min(_JAX_ENVS if isinstance(source, JaxEnvSource) else most, max_batch)
+    most = source.num_envs or (min(most, budget // max_steps) if budget else most)
     rounds = math.ceil(settings.episodes / most)
     num_envs = source.num_envs or math.ceil(settings.episodes / rounds)
     seeds = env_seeds(generator(settings.seed, Stream.EVALUATION_ENVS), rounds * num_envs)
     rollout = RolloutSpec(
         num_envs,
-        _ROLLOUT_STEPS,
+        min(max(max_batch // num_envs, 1), _ROLLOUT_STEPS),
         one_episode=True,
         greedy=not settings.stochastic,
         log_info=settings.log_info,
         memory_size=policy.memory_size,
+        info_may_lack_keys=True,
     )
     expected = settings.episodes * min(max_steps, _USUAL_EPISODE)
     runtime = runtime.for_evaluation(checked_workers(source, settings.workers))
@@ -137,4 +159,6 @@ def _play(
                 finished += tracker.add(rows)
             # Spare episodes are dropped by position: dropping the last to end would be a bias.
             played += sorted(finished, key=lambda episode: episode.copy)
+            if budget and tracker.steps >= budget:
+                break
     return played[: settings.episodes]

@@ -16,6 +16,7 @@ from surefoot.io.saved_policy import WarmStart, read_warm_start
 from surefoot.settings import RESUMABLE, EnvLike, Settings, validated
 from surefoot.training.budget import LIMITS, Usage, limits_of, new_limits
 from surefoot.training.plan import Plan
+from surefoot.training.result import Run
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ class RunContext:
     """Whether to save and stop, with no evaluation."""
     lock: threading.Lock = field(default_factory=threading.Lock)
     """Seeds take turns at the evaluation's env and at the user's callback."""
+    started: dict[int, Callable[[], Run | None]] = field(default_factory=dict)
+    """For each seed that has begun, what there is of it so far."""
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, blank_trajectory
+from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
 from surefoot.rollout.episodes import Episode, EpisodeTracker
 from surefoot.rollout.trajectory import Trajectory, require_usable
 from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
@@ -180,15 +180,23 @@ class TrainingLoop:
         if saved:
             self._collector.restore(saved)
         trajectory = self._collector.collect(self.state.policy, steps, noise)
-        if (saved or self._runtime.workers.cluster) and (lost := self._collector.lost_episodes()):
-            self._tracker.forget(lost)
-            warnings.warn(
-                f"The episodes in flight in {len(lost)} of {self._rollout.num_envs} env copies "
-                "could not be replayed, so new episodes were started. The run goes on, but not "
-                "exactly as an unbroken one would have.",
-                stacklevel=1,
-            )
+        if saved or self._runtime.workers.cluster:
+            self._note_restoring(self._collector.restored())
         return trajectory
+
+    def _note_restoring(self, restored: list[Restored]) -> None:
+        if lost := [index for index, how in enumerate(restored) if how is Restored.NO]:
+            self._tracker.forget(lost)
+            cause = (
+                f"The episodes in flight in {len(lost)} of {len(restored)} env copies could not be "
+                "replayed, so new episodes were started"
+            )
+        elif Restored.ROUGHLY in restored:
+            cause = "The env keeps state from one episode to the next, which could not be restored"
+        else:
+            return
+        message = f"{cause}. The run goes on, but not exactly as an unbroken one would have."
+        warnings.warn(message, stacklevel=1)
 
     def _to_host(self, trajectory: Trajectory) -> Trajectory:
         return self._runtime.devices.to_host(trajectory, self.plan.spec.observations)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from functools import partial
 from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.interrupts import deferred_interrupts
 from surefoot._runtime.ray_cluster import with_restarts
-from surefoot._runtime.seed_scheduler import schedule_seeds
+from surefoot._runtime.seed_scheduler import in_daemon_threads, schedule_seeds
 from surefoot.envs.loading import open_env
 from surefoot.training.budget import limits_of
 from surefoot.training.job import RunContext
@@ -27,7 +27,6 @@ def run_seeds(context: RunContext, observer: Observer | None) -> Seeds:
             if job.saved_config:
                 stack.enter_context(folder.locked())
             stack.enter_context(folder.in_use(context.config, is_new=not job.saved_config))
-            folder.forget_ending()
             if observer:
                 observer.begin(folder, job.steps_so_far)
         runs = _run_all(context, observer)
@@ -64,9 +63,8 @@ def _run_all(context: RunContext, observer: Observer | None) -> tuple[Run, ...]:
         deferred_interrupts() as is_interrupted,
         one_blas_thread(),
         schedule_seeds(context.runtime, context.source, settings, server) as schedule,
-        ThreadPoolExecutor(schedule.at_once) as threads,
     ):
-        outcomes = [threads.submit(run, position) for position in range(settings.seeds or 1)]
+        outcomes = in_daemon_threads(run, settings.seeds or 1, schedule.at_once)
         wait(outcomes)
     for seed, outcome in enumerate(outcomes, settings.seed):
         if (error := outcome.exception()) and not isinstance(error, Cancelled):

@@ -118,22 +118,22 @@ def _steps(settings: Settings) -> int | None:
 
 def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:
     spec, budget = source.spec, _steps(settings)
-    steps, size = budget or defaults.STEPS, spec.observations.size
-    num_envs = _num_envs(source, settings, steps)
-    if traits.whole_episodes:
-        length = settings.rollout_steps or spec.time_limit or defaults.MAX_EPISODE_STEPS
-    else:
-        length = settings.rollout_steps or defaults.rollout_steps(steps, num_envs, size)
+    steps, size = budget or defaults.STEPS, max(spec.observations.size, spec.actions.noise_size)
+    length = settings.rollout_steps or spec.time_limit or defaults.MAX_EPISODE_STEPS
+    most = defaults.max_envs(spec, length if traits.whole_episodes else None)
+    num_envs = _num_envs(source, settings, steps, most)
+    if not traits.whole_episodes:
+        length = settings.rollout_steps or defaults.rollout_steps(steps, num_envs, spec)
         length = min(length, math.ceil(budget / num_envs)) if budget else length
     if num_envs * length * size > _MAX_ROLLOUT_NUMBERS:
         raise SettingError(
-            f"A rollout of {num_envs:,} × {length:,} observations is over the limit of "
+            f"A rollout of {num_envs:,} × {length:,} steps is over the limit of "
             f"{_MAX_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
         )
     return Task(spec, steps, num_envs, length, has_custom_actor=settings.actor is not None)
 
 
-def _num_envs(source: EnvSource, settings: Settings, steps: int) -> int:
+def _num_envs(source: EnvSource, settings: Settings, steps: int, most: int) -> int:
     if source.num_envs and settings.num_envs not in (None, source.num_envs):
         raise SettingError(
             f"num_envs={settings.num_envs} needs an id or a factory of single envs: an env "
@@ -142,4 +142,4 @@ def _num_envs(source: EnvSource, settings: Settings, steps: int) -> int:
     usual, devices = defaults.num_envs(steps), settings.devices or 1
     if isinstance(source, JaxEnvSource) and jax.default_backend() != "cpu":
         usual = defaults.num_envs_on_accelerator(steps, source.spec.time_limit)
-    return settings.num_envs or source.num_envs or devices * math.ceil(usual / devices)
+    return settings.num_envs or source.num_envs or devices * math.ceil(min(usual, most) / devices)

@@ -39,7 +39,7 @@ class Run:
     seconds: float
     """Spent on training, without the evaluation."""
     evaluation: Evaluation | None
-    """Of `policy`, unless `eval_episodes` was 0."""
+    """Of `policy`, unless `eval_episodes` was 0 or the run was cut short."""
     stationarity: Stationarity = field(repr=False)
     """The mean squared gradient that was reached, beside its bound."""
     path: Path | None
@@ -75,7 +75,7 @@ class Run:
             "run": self.path and str(self.path),
             "algo": self.log.algorithm_name,
             "steps": self.steps,
-            "updates": len(self.metrics),
+            "updates": self.metrics[-1]["update"] if self.metrics else 0,
             "seconds": self.seconds,
             "eval_return": self.evaluation and self.evaluation.mean,
             "evaluation": self.evaluation and asdict(self.evaluation),

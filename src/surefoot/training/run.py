@@ -10,7 +10,7 @@ from surefoot._runtime.interrupts import deferred_interrupts
 from surefoot.diagnostics.run_log import RunLog
 from surefoot.diagnostics.stationarity import stationarity_of
 from surefoot.io.recorder import Recorder, summary_writer
-from surefoot.io.run_folder import Row, RunFolder
+from surefoot.io.run_folder import METRICS, Row, RunFolder
 from surefoot.io.saved_policy import read_policy
 from surefoot.policies.policy import Policy
 from surefoot.settings import EvaluationSettings
@@ -49,6 +49,8 @@ class SeedRun:
             context.plan, context.source, self._runtime, context.job.warm_start
         )
         self._rows: list[Row] = []
+        self._policy: Policy = self._loop.state.policy
+        self._finished: Run | None = None
         self._callback = resolve_function(settings.callback) if settings.callback else None
         self._loop.state.policy.require_spaces(context.eval_source.spec)
         if settings.tensorboard:
@@ -56,6 +58,7 @@ class SeedRun:
 
     def run(self) -> Run:
         job, folder = self._context.job, self._folder
+        self._context.started[self._settings.seed] = self.so_far
         with ExitStack() as stack:
             if folder and job.saved_config:
                 stack.enter_context(folder.locked())
@@ -68,7 +71,7 @@ class SeedRun:
             self._train()
             if self._context.is_cancelled():
                 raise Cancelled
-            run = self._result()
+            run = self._finished = self._result(is_finished=True)
             if folder:
                 folder.write_summary(run.summary())
         for key in self._settings.log_info:
@@ -76,11 +79,18 @@ class SeedRun:
                 warnings.warn(f"log_info: the env's info never had {key!r}.", stacklevel=1)
         return run
 
+    def so_far(self) -> Run | None:
+        """What there is of it, however it has ended. None before the first update."""
+        return self._finished or (self._result(is_finished=False) if self._rows else None)
+
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
         read_policy(saved, plan.actor_module).require_spaces(plan.spec)
         self._loop.restore(saved)
-        self._rows = folder.read_metrics()[: self._loop.metrics.updates]
+        updates, self._policy = self._loop.metrics.updates, self._loop.state.policy
+        self._rows = [row for row in folder.read_metrics() if row["update"] <= updates]
+        if lost := max(updates - len(self._rows), 0):
+            warnings.warn(f"{folder.path / METRICS} has lost {lost} of its rows.", stacklevel=1)
 
     def _train(self) -> None:
         worker, recorder = self._runtime.seed_worker, None
@@ -91,7 +101,8 @@ class SeedRun:
                 stack.enter_context(closing(recorder))
                 if self._observer:
                     self._observer.begin(self._folder, self._loop.usage.steps)
-            if self._rows and self._is_over(self._loop.done, self._rows[-1]):
+            is_spent = self._loop.metrics.updates and self._loop.done >= 1
+            if is_spent or (self._rows and self._has_reached_target(self._rows[-1])):
                 return
             for done, episodes, row, policy in stack.enter_context(closing(loop.run())):
                 if recorder:
@@ -99,22 +110,23 @@ class SeedRun:
                 if row is None:
                     continue
                 self._rows.append(row)
+                self._policy = policy
                 if self._observer:
                     self._observer.show(self._settings.seed, done, row)
                 stops = True  # if the callback raises, this update is saved all the same
                 try:
                     asked = self._call_back(row, policy) or is_interrupted()
                     stops = self._runtime.devices.any_host(asked or self._context.is_cancelled())
-                    stops = stops or self._is_over(done, row)
+                    stops = stops or done >= 1 or self._has_reached_target(row)
                 finally:
                     if recorder and (stops or recorder.is_due):
                         recorder.checkpoint()
                 if stops:
                     return
 
-    def _is_over(self, done: float, row: Row) -> bool:
+    def _has_reached_target(self, row: Row) -> bool:
         target, reached = self._settings.target_return, settled_return(row)
-        return done >= 1 or (target is not None and reached is not None and reached >= target)
+        return target is not None and reached is not None and reached >= target
 
     def _call_back(self, row: Row, policy: Policy) -> bool:
         if self._callback is None:
@@ -126,15 +138,17 @@ class SeedRun:
         # Not any true value: a lambda may pass on whatever its last call returned.
         return answer is True or answer is np.True_
 
-    def _result(self) -> Run:
-        loop, log = self._loop, RunLog(self._context.config, self._rows, is_finished=True)
-        learned = loop.state.policy, loop.best_policy, getattr(loop.state, "critic", None)
+    def _result(self, is_finished: bool) -> Run:
+        loop, log = self._loop, RunLog(self._context.config, self._rows, is_finished)
+        last: Row = self._rows[-1] if self._rows else {"step": 0, "seconds": loop.metrics.seconds}
+        learned = self._policy, loop.best_policy, getattr(loop.state, "critic", None)
+        if last["step"] > loop.usage.steps:  # the rest of its state went with a worker
+            learned = self._policy, self._policy, None
         policy, best_policy, critic = self._runtime.devices.local(learned)
-        bound, path = (
-            stationarity_of(log, loop.plan.mdp),
-            self._folder.path if self._folder else None,
-        )
-        outcome = loop.usage.steps, self._rows[-1]["seconds"], self._evaluate(policy), bound, path
+        evaluation = self._evaluate(policy) if is_finished else None
+        steps = loop.usage.steps if is_finished else last["step"]
+        path = self._folder.path if self._folder else None
+        outcome = steps, last["seconds"], evaluation, stationarity_of(log, loop.plan.mdp), path
         return Run(policy, best_policy, critic, self._settings, log, *outcome)
 
     def _evaluate(self, policy: Policy) -> Evaluation | None:
@@ -143,9 +157,10 @@ class SeedRun:
             return None
         wanted = EvaluationSettings(
             episodes=settings.eval_episodes,
-            # Another env need not have the keys that the training env logs.
-            log_info=settings.log_info if settings.eval_env is None else (),
-            workers=0 if settings.workers == 0 else None,
+            num_envs=settings.num_envs,
+            log_info=settings.log_info,
+            workers=0 if self._runtime.workers.count == 0 else None,
         )
         with self._context.lock:
-            return evaluate_on(policy, self._context.eval_source, wanted, self._runtime)
+            source, steps = self._context.eval_source, self._loop.usage.steps
+            return evaluate_on(policy, source, wanted, self._runtime, steps)
