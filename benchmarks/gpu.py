@@ -1,7 +1,9 @@
 """Throughput on whatever device JAX has, with as few packages as can be.
 
 Beside JAX, Equinox and Optax it needs only pure-Python wheels: gymnasium, cloudpickle, filelock,
-platformdirs and threadpoolctl. From a clone: PYTHONPATH=src python -m benchmarks.gpu [ENVS ...]
+jaxtyping, platformdirs and threadpoolctl. From a clone:
+
+PYTHONPATH=src python -m benchmarks.gpu [ENVS ...]
 """
 
 import statistics

@@ -23,7 +23,7 @@ SPACES = {
     "mid-sized": (Box(0, 1, (4000,)), Discrete(4000)),
     "bytes": (Box(0, 255, (1024, 1024, 4), np.uint8), _TWO),
     "float pixels": (Box(0, 1, (1024, 1024, 4)), _TWO),
-    "narrow image": (Box(0, 255, (16, 2**18), np.uint8), _TWO),
+    "narrow image": (Box(0, 255, (16, 2048), np.uint8), _TWO),
 }
 
 

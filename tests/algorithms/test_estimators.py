@@ -125,7 +125,7 @@ def test_explained_variance_scores_the_critic_against_real_rewards():
     last = never | (np.arange(64) % 8 == 7)[:, None]
     true = discounted_sum(reward, last, 0.99)
 
-    def score(value, ended):
+    def score(value, ended, reward=reward):
         features = Features(jnp.asarray(value)), Features(jnp.roll(value, -1, axis=0))
         steps = Transitions(*features, 0, reward, *jnp.array([ended, ended, ~never]), None)
         return GAE(0.99, 0.8).estimate(lambda seen: seen.vector, steps).explained_variance
@@ -133,6 +133,7 @@ def test_explained_variance_scores_the_critic_against_real_rewards():
     assert score(true, last) == pytest.approx(1, abs=1e-4)
     assert score(true / 2, last) == pytest.approx(0.75, abs=1e-4)
     assert score(np.float32(rng.normal(size=reward.shape).cumsum(0)), never) < 0.02
+    assert np.isnan(score(true, never, np.ones_like(reward)))
 
 
 def test_gae_is_unbiased_with_the_true_values():

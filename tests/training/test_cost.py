@@ -31,6 +31,12 @@ def test_the_default_batch_shrinks_as_the_spaces_grow(seen, acted, batch):
     assert rollout.num_envs * rollout.length == pytest.approx(batch, rel=0.03)
 
 
+def test_an_image_that_no_convolution_shrinks_is_refused():
+    source = open_env(partial(Constant, Box(0, 255, (16, 2**18), np.uint8)))
+    with pytest.raises(surefoot.SpaceError, match="over the limit of 32,768"):
+        Plan.of(source, surefoot.Settings())
+
+
 def test_many_seeds_take_turns():
     settings = surefoot.Settings(seeds=400)
     with schedule_seeds(Runtime(), open_env(JaxCounting()), settings, None) as schedule:

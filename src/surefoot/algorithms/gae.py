@@ -12,7 +12,15 @@ from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.parts import Estimate, max_objective
 from surefoot.algorithms.returns import PerStep, discounted_sum, td_errors
 from surefoot.math import trees
-from surefoot.math.statistics import Moments, explained_variance, masked_mean, safe_divide
+from surefoot.math.statistics import (
+    Moments,
+    explained_variance,
+    masked_mean,
+    masked_rms,
+    safe_divide,
+)
+
+_ROUNDING = 1e-4  # of a sum of rewards in float32
 
 
 @dataclass(frozen=True)
@@ -71,7 +79,8 @@ class GAE:
         of_value, of_returns = Moments.of(value, valid), Moments.of(returns, valid)
         product = of_value.standardize(value) * of_returns.standardize(returns)
         slope = masked_mean(product, valid) * safe_divide(of_returns.scale, of_value.scale)
-        return explained_variance(slope.clip(masked_mean(seen, valid), 1) * value, returns, valid)
+        score = explained_variance(slope.clip(masked_mean(seen, valid), 1) * value, returns, valid)
+        return jnp.where(of_returns.std > _ROUNDING * masked_rms(earned, valid), score, jnp.nan)
 
     def _td_errors(self, critic: Critic, value: Array, steps: Transitions) -> Array:
         next_value = next_values(critic, value, steps)

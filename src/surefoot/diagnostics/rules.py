@@ -15,7 +15,7 @@ _LONG_KL, _EXTREME_KL, _SHORT_KL, _GOOD_KL = 0.25, 3.0, 5e-4, 0.01
 _NOISY = 4  # the noise scale, in batches
 _COLLAPSED = 0.08
 _FIT = "explained_variance"
-_POOR_FIT, _LAGGING_FIT, _FEW_CRITIC_STEPS = 0.3, 0.75, 16
+_POOR_FIT, _LAGGING_FIT, _FEW_CRITIC_STEPS = 0.1, 0.3, 16
 _SATURATED = 0.7
 _LOST_SHARE, _LATE_SHARE = 0.25, 0.06  # of the run's whole range of returns
 
@@ -181,7 +181,7 @@ def _critic_not_fitting(log: RunLog) -> Finding | None:
     if steps < _FEW_CRITIC_STEPS and early < _LAGGING_FIT:
         message = (
             f"With {steps} gradient step(s) for each batch, the critic explained only "
-            f"{max(early, 0):.0%} of the variance of its targets in the first quarter of the run."
+            f"{max(early, 0):.0%} of the variance of the returns in the first quarter of the run."
         )
         return finding_with(
             code, message, "Fit it for longer", epochs=4, minibatches=min(16, log.batch)
@@ -190,7 +190,7 @@ def _critic_not_fitting(log: RunLog) -> Finding | None:
     # If the return rose all the same, rewards are just noisy, and nothing could explain them.
     if not explained < _POOR_FIT or log.has_improved or _step_too_small(log):
         return None
-    message = f"The critic explained only {max(explained, 0):.0%} of the variance of its targets."
+    message = f"The critic explained only {max(explained, 0):.0%} of the variance of the returns."
     if (settings["gae_lambda"] or 0) > 0.95:
         return finding_with(code, message, "Give it steadier targets", gae_lambda=0.8)
     if not (settings["memory"] or settings["actor"]):

@@ -141,14 +141,20 @@ class CNNEncoder:
 
     @classmethod
     def create(cls, image: Image, rng: np.random.Generator) -> Self:
+        layers, outputs = cls.design(image)
+        return cls(tuple(Convolution.create(*each, rng) for each in layers), image, outputs)
+
+    @staticmethod
+    def design(image: Image) -> tuple[list[tuple[int, int, int]], int]:
+        """Each layer's channels in, channels out and stride, and how many numbers come out."""
         *sides, channels = image.plane
         stride = 4 if min(sides) >= _MIN_SIDE_FOR_STRIDE_4 else 2
-        layers: list[Convolution] = []
+        layers: list[tuple[int, int, int]] = []
         while len(layers) < 2 or (math.prod(sides) > _MAX_POSITIONS and min(sides) >= 2 * stride):
             outputs = _LATER_CHANNELS if layers else _FIRST_CHANNELS
-            layers.append(Convolution.create(channels, outputs, stride, rng))
+            layers.append((channels, outputs, stride))
             sides, channels, stride = [side // stride - 1 for side in sides], outputs, 2
-        return cls(tuple(layers), image, math.prod(sides) * channels)
+        return layers, math.prod(sides) * channels
 
     def __call__(self, pixels: Pixels) -> Array:
         batch = pixels.low.shape[:-1]

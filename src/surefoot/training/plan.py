@@ -10,9 +10,11 @@ import jax
 
 from surefoot.algorithms import auto, defaults
 from surefoot.algorithms.protocol import Algorithm, Task, Traits, traits_of
+from surefoot.envs.observations import Observations
 from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
-from surefoot.errors import SettingError
+from surefoot.errors import SettingError, SpaceError
 from surefoot.policies.custom_network import build_module
+from surefoot.policies.layers import CNNEncoder
 from surefoot.rollout.collector import Noise, RolloutSpec
 from surefoot.settings import ALGORITHM_SETTINGS, Settings, validated
 from surefoot.tabular.mdp import MDP
@@ -20,6 +22,7 @@ from surefoot.training.budget import Budget
 from surefoot.user_code import Code
 
 _MAX_ROLLOUT_NUMBERS = 2**28
+_MAX_INPUTS_WITH_IMAGES = 2**15  # for the default layer of 256
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Plan:
     def of(cls, source: EnvSource, given: Settings) -> Self:
         """A setting that nothing would use is refused."""
         spec, algo = source.spec, given.algo
+        _require_first_layer_fits(spec.observations, given)
         if algo == "auto":
             algo = auto.choose(_task(source, given, Traits()))
         algorithm, given = _merge(auto.build(algo), given)
@@ -90,6 +94,17 @@ class Plan:
 
     def with_settings(self, changes: Mapping[str, Any]) -> Self:
         return replace(self, settings=replace(self.settings, **changes))
+
+
+def _require_first_layer_fits(observations: Observations, settings: Settings) -> None:
+    encoded = sum(CNNEncoder.design(image)[1] for image in observations.images)
+    inputs = encoded + observations.width
+    if encoded and inputs > _MAX_INPUTS_WITH_IMAGES and settings.hidden is None:
+        raise SpaceError(
+            f"{observations.space} would give the dense layers {inputs:,} inputs, which is over "
+            f"the limit of {_MAX_INPUTS_WITH_IMAGES:,}. Resize long, thin images or give fewer, or "
+            "set hidden."
+        )
 
 
 def _merge(algorithm: Any, settings: Settings) -> tuple[Any, Settings]:
