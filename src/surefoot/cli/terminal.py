@@ -30,7 +30,7 @@ def printable(text: object) -> str:
 
 def configure_process() -> None:
     codecs.register_error(__name__, _spelled_out)
-    sys.stdout, sys.stderr = (_reopened(each.fileno(), each) for each in (sys.stdout, sys.stderr))
+    sys.stdout, sys.stderr = (each and _reopened(each) for each in (sys.stdout, sys.stderr))
     warnings.formatwarning = lambda message, *_, **__: f"warning: {printable(message)}\n"
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(SIGNALLED + number))
     threading.Thread(target=_exit_on_second_signal, args=_signal_sockets(), daemon=True).start()
@@ -53,8 +53,9 @@ class _Pipe(io.FileIO):
             return len(data)
 
 
-def _reopened(descriptor: int, stream: Any) -> TextIO:
-    buffer = stream.buffer if stream.isatty() else io.BufferedWriter(_Pipe(descriptor, "w", False))
+def _reopened(stream: Any) -> TextIO:
+    pipe = None if stream.isatty() else _Pipe(stream.fileno(), "w", closefd=False)
+    buffer = io.BufferedWriter(pipe) if pipe else stream.buffer
     return io.TextIOWrapper(buffer, stream.encoding, __name__, line_buffering=True)
 
 
@@ -72,6 +73,8 @@ def _signal_sockets() -> tuple[socket.socket, socket.socket]:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno())
+    if os.name == "posix":  # a forked env's signals are not this process's
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
     return reader, writer
 
 
