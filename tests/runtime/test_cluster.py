@@ -74,7 +74,8 @@ def test_ray_gives_the_result_of_local_workers_even_if_one_is_killed(cluster, tm
     with pytest.warns(UserWarning, match="being replaced|keeps state"):
         run = train(mortal(tmp_path / "licence"), ray="auto", workers=2, out=tmp_path / "run")
     assert same_weights(run.policy, expected.policy)
-    resumed = surefoot.resume(run.path, env="Pendulum-v1", steps=288)
+    with pytest.warns(UserWarning, match="keeps state"):  # this env lacks that wrapper
+        resumed = surefoot.resume(run.path, env="Pendulum-v1", steps=288)
     assert (resumed.settings.ray, resumed.settings.workers) == (None, None)
 
 
