@@ -26,6 +26,12 @@ TASKS = {
     "Swimmer-v5": Task(500_000, 280),
     "Ant-v5": Task(1_000_000, 3250),
 }
+# No default is developed on these.
+HELD_OUT = (
+    *("envpool/FishUpright-v1", "envpool/AcrobotSwingup-v1"),
+    *("InvertedDoublePendulum-v5", "Pusher-v5"),
+    *("gymnax/SpaceInvaders-MinAtar", "CliffWalking-v1"),
+)
 
 
 def disguised(task: str, reward_scale: float = 1, obs_scale: float = 1) -> Any:
