@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
     AlgorithmLike = Code
 
-AlgorithmName = Literal["auto", "kfac", "ppo", "trpo", "npg", "a2c", "reinforce"]
+AlgorithmName = Literal["auto", "nac", "kfac", "ppo", "trpo", "npg", "a2c", "reinforce"]
 StepRuleName = Literal["measured", "kl", "fixed", "bound"]
 ExplorationName = Literal["paced", "free"]
 Baseline = Literal["none", "leave-one-out", "learned"]
@@ -55,7 +55,7 @@ class CommonSettings:
     steps: int | str | None = _setting(checks.count(10**13))
     """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
     algo: AlgorithmLike = _setting(_algorithm, "auto")
-    """kfac, ppo, trpo, npg, a2c, reinforce, or your own as file.py:name. auto chooses one."""
+    """nac, kfac, ppo, trpo, npg, a2c, reinforce, or your own as file.py:name. auto chooses."""
     seed: int = _setting(_SEED, 0)
     """The same seed gives the same weights."""
     seeds: int | None = _setting(checks.whole(1, 1024))
@@ -124,6 +124,8 @@ class ComputeSettings:
 class LearningSettings:
     gamma: float | None = _setting(checks.real(0, 1))
     """Discount. Left out, from 0.99 to 0.999 as the budget grows."""
+    replay_ratio: float | None = _setting(checks.real(0, 1024, exclusive=True))
+    """Replayed steps that nac's critic fits for each env step. Left out, 24, and less past 200k."""
     gae_lambda: float | None = _setting(checks.real(0, 1))
     """How far advantages follow real rewards (1) or the critic (0). Left out, 0.8 to 0.95."""
     epochs: int | None = _setting(checks.whole(1, 1000))
@@ -208,6 +210,7 @@ class TrainKeywords(TypedDict, total=False):
     ray: str | None
     devices: int | None
     gamma: float | None
+    replay_ratio: float | None
     gae_lambda: float | None
     epochs: int | None
     minibatches: int | None

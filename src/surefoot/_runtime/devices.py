@@ -69,6 +69,10 @@ class Devices:
         """Arrays that this process can use by itself."""
         return jax.device_get(tree) if self.mesh else tree
 
+    def fetch(self, rows: Trajectory) -> Trajectory:
+        """All of it, in NumPy's arrays."""
+        return rows if isinstance(rows.valid, np.ndarray) else jax.device_get(self.replicate(rows))
+
     def to_host(self, rows: Trajectory, observations: Observations) -> Trajectory:
         """In NumPy's arrays. From an accelerator, observations come only if one is at fault."""
         if not self.is_accelerated or isinstance(rows.valid, np.ndarray):
@@ -76,7 +80,7 @@ class Devices:
         in_space = _all_in_space(observations, rows.obs, rows.next_obs)
         small = rows._replace(obs=(), next_obs=(), memory=None, next_memory=None)
         in_space, small = jax.device_get(self.replicate((in_space, small)))
-        return small if in_space else jax.device_get(self.replicate(rows))
+        return small if in_space else self.fetch(rows)
 
     def sample_obs(self, obs: StoredObs, valid: np.ndarray, most: int) -> StoredObs:
         """Up to `most` of a trajectory's valid rows, evenly spread, in NumPy's arrays."""

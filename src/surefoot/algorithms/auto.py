@@ -3,18 +3,22 @@
 from typing import Any
 
 from surefoot.algorithms.kfac import KFAC
+from surefoot.algorithms.nac import NAC
 from surefoot.algorithms.natural_gradient import NPG, TRPO
 from surefoot.algorithms.plain_gradient import A2C, REINFORCE
 from surefoot.algorithms.ppo import PPO
 from surefoot.algorithms.protocol import Algorithm, Task
 from surefoot.errors import SettingError
+from surefoot.settings import Settings
 from surefoot.user_code import resolve
 
-BY_NAME = {kind.__name__.lower(): kind for kind in (KFAC, PPO, TRPO, NPG, A2C, REINFORCE)}
+BY_NAME = {kind.__name__.lower(): kind for kind in (NAC, KFAC, PPO, TRPO, NPG, A2C, REINFORCE)}
 
 
-def choose(task: Task) -> str:
+def choose(task: Task, given: Settings) -> str:
     """The name of the algorithm that `auto` runs."""
+    if given.replay_ratio:
+        return "nac"
     return "npg" if task.has_custom_actor else "kfac"  # K-FAC needs layers that are known
 
 

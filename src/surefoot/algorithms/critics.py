@@ -29,11 +29,6 @@ _NEW_TARGETS_SHARE = 0.3
 _MAX_LAST_LAYER = 10.0  # its weights' norm
 
 
-def _rms_norm_relu(inputs: Array) -> Array:
-    """Levels off far from the data, where bootstrapping would feed on an extrapolation."""
-    return jax.nn.relu(inputs * jax.lax.rsqrt((inputs**2).mean(-1, keepdims=True) + 0.01))
-
-
 @trees.pytree
 class Critic:
     """Call it on `Features` for V(s)."""
@@ -50,7 +45,9 @@ class Critic:
         observations, memory = policy.observations, policy.memory_size
         network: Network | CustomNetwork
         if module is None:
-            network = Network.create(observations, hidden, 1, rng, 0, memory, _rms_norm_relu)
+            network = Network.create(
+                observations, hidden, 1, rng, 0, memory, "rms_relu", gain=2**0.5
+            )
         else:
             network = CustomNetwork.create(module, "critic", observations, 1, memory)
             network = replace(network, layers=(Dense.create(1, 1, 0, rng),))

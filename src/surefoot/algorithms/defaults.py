@@ -13,11 +13,22 @@ _MIN_ROLLOUT_STEPS = 16
 _MIN_EPISODES_PER_ENV = 20
 _MAX_BATCH_BYTES = 2**25  # of its observations and logits; learning takes some fifty times that
 _MINIBATCH_SIZE = 256
+_OFF_POLICY_BATCH = 128
 
 
 def hidden(env: EnvSpec) -> tuple[int, ...]:
     """One wide layer after a CNN, and a table for a finite MDP."""
     return (256,) if env.observations.images else () if env.mdp else HIDDEN
+
+
+def q_hidden(env: EnvSpec) -> tuple[int, ...]:
+    """A Q critic must tell actions apart as well as states, so it is wider than the actor."""
+    return (256,) if env.observations.images else (128, 128)
+
+
+def replay_ratio(steps: int) -> float:
+    """A small budget says that steps are dear, and a large one that time is."""
+    return min(max(round(24 * math.sqrt(STEPS / steps)), 4), 24)
 
 
 def gamma(steps: int, *, terminates: bool, time_limit: int | None = None) -> float:
@@ -50,9 +61,9 @@ def max_batch(env: EnvSpec) -> int:
     return max(_MAX_BATCH_BYTES // (pixels + 4 * floats), 1)
 
 
-def num_envs(steps: int) -> int:
+def num_envs(steps: int, *, off_policy: bool = False) -> int:
     """More envs make a batch more varied, but each must live through enough episodes."""
-    return 8 if steps < STEPS else 16
+    return 8 if steps < STEPS or off_policy else 16
 
 
 def max_envs(env: EnvSpec, episode_steps: int | None) -> int:
@@ -69,9 +80,11 @@ def num_envs_on_accelerator(steps: int, time_limit: int | None) -> int:
     return 2 ** int(math.log2(min(max(min(by_batch, by_episodes), num_envs(steps)), 4096)))
 
 
-def rollout_steps(steps: int, num_envs: int, env: EnvSpec) -> int:
-    batch = min(usual_batch(steps), max_batch(env))
-    wanted, each = max(batch // num_envs, _MIN_ROLLOUT_STEPS), math.ceil(steps / num_envs)
+def rollout_steps(steps: int, num_envs: int, env: EnvSpec, *, off_policy: bool = False) -> int:
+    """With a replay, a rollout only sets how often the actor moves."""
+    usual = max(usual_batch(steps) // 7, _OFF_POLICY_BATCH) if off_policy else usual_batch(steps)
+    least = 1 if off_policy else _MIN_ROLLOUT_STEPS
+    wanted, each = max(min(usual, max_batch(env)) // num_envs, least), math.ceil(steps / num_envs)
     # A little less than wanted, so that whole rollouts leave little of the budget over.
     return each // math.ceil(each / wanted)
 

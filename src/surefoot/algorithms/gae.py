@@ -49,9 +49,7 @@ class GAE:
         effect = 1 - self.gamma * ~steps.terminated
         errors -= effect * safe_divide(masked_mean(errors, valid), masked_mean(effect, valid))
         advantage = self._advantages(errors, steps)
-        # Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J.
-        stopping = 1 - self.gamma * (1 - masked_mean(steps.ended, valid))
-        length = 1 / jnp.where(stopping > 0, stopping, 1 / valid.size)
+        length = discounted_length(steps, self.gamma)
         return Estimate(
             steps.weighted((advantage - masked_mean(advantage, valid)) * length / valid.sum()),
             objective=length * masked_mean(steps.reward, valid),
@@ -89,6 +87,12 @@ class GAE:
     def _advantages(self, errors: Array, steps: Transitions) -> Array:
         errors = jnp.where(steps.valid, errors, 0)
         return discounted_sum(errors, steps.ended, self.gamma * self.gae_lambda)
+
+
+def discounted_length(steps: Transitions, gamma: float | Array) -> Scalar:
+    """Roughly E Σ γ^t over an episode, which turns a mean over steps into the units of J."""
+    stopping = 1 - gamma * (1 - masked_mean(steps.ended, steps.valid))
+    return 1 / jnp.where(stopping > 0, stopping, 1 / steps.valid.size)
 
 
 def next_values(critic: Critic, value: PerStep, steps: Transitions) -> PerStep:

@@ -1,5 +1,6 @@
 """Measures the gradient's signal and noise, and the objective's smoothness."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from surefoot.algorithms.returns import Flags, PerStep, earlier_sum
 from surefoot.math import trees
 from surefoot.math.statistics import safe_divide
 from surefoot.policies.policy import Actor
+
+GROUP_AXIS = "group"
 
 _WINDOWS_IN_RUN = 4
 _MIN_GROUPS, _MAX_GROUPS = 4, 32
@@ -41,6 +44,10 @@ def curvature(
     gradient's weights. The last term is the shift in the states visited, which a surrogate lacks.
     """
     return (weight * (first**2 + second + 2 * first * earlier_sum(first, ended, decay))).sum()
+
+
+def _sampled(actor: Actor, batch: Batch) -> Scalar:
+    return (batch.weight * batch.log_probs(actor)).sum()
 
 
 class MovingAverage(NamedTuple):
@@ -81,11 +88,17 @@ class GradientStats:
         return GradientStatsState(empty, empty, empty, empty, empty, zero, zero - jnp.inf, last)
 
     def measure(
-        self, state: GradientStatsState, actor: Actor, estimate: Estimate, context: StepContext
+        self,
+        state: GradientStatsState,
+        actor: Actor,
+        estimate: Estimate,
+        context: StepContext,
+        surrogate: Callable[[Actor, Batch], Scalar] = _sampled,
     ) -> tuple[GradientStatsState, Diagnostics]:
+        """The gradient is that of `surrogate`, which is a sum over a batch's steps."""
         batch, is_first = estimate.batch, context.progress.update == 0
         groups = self._group_count(*batch.valid.shape)
-        gradients = self._group_gradients(actor, batch, groups)
+        gradients = self.group_gradients(actor, batch, surrogate)
         has_noise, last = jnp.bool(True), None
         if groups == 1:  # a lone episode is compared with the one before it
             has_noise, last = jnp.logical_not(is_first), trees.take(gradients, 0)
@@ -132,8 +145,11 @@ class GradientStats:
         even = [n for n in range(_MIN_GROUPS, _MAX_GROUPS + 1) if num_envs % n == 0]
         return max(even, default=num_envs)
 
-    def _group_gradients(self, actor: Actor, batch: Batch, count: int) -> Actor:
+    def group_gradients(
+        self, actor: Actor, batch: Batch, surrogate: Callable[[Actor, Batch], Scalar] = _sampled
+    ) -> Actor:
         """Independent estimates of ∇J, whose mean is the batch's."""
+        count = self._group_count(*batch.valid.shape)
         if count > batch.valid.shape[1]:
             batch = batch.split_time(count)
         length, each = len(batch.valid), batch.valid.shape[1] // count
@@ -142,6 +158,6 @@ class GradientStats:
         )
 
         def gradient(group: Batch) -> Actor:
-            return jax.grad(lambda at: count * (group.weight * group.log_probs(at)).sum())(actor)
+            return jax.grad(lambda at: count * surrogate(at, group))(actor)
 
-        return jax.vmap(gradient)(groups)
+        return jax.vmap(gradient, axis_name=GROUP_AXIS)(groups)

@@ -6,16 +6,23 @@ Where a layer serves many tiles of an image, a is averaged over them and g gᵀ 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from surefoot import checks
 from surefoot.algorithms.batch import Batch
+from surefoot.algorithms.kronecker import (
+    Factors,
+    eigenbases,
+    empty_factors,
+    is_refresh_due,
+    second_moment,
+    solve,
+)
 from surefoot.algorithms.natural_gradient import ConjugateGradient
 from surefoot.algorithms.parts import Direction, StepContext
 from surefoot.algorithms.protocol import Task
@@ -27,10 +34,6 @@ from surefoot.policies.policy import Actor
 
 _NEW_FACTORS_SHARE = 0.3
 _LOG_STD_FISHER = 2.0  # exact for a Gaussian
-# Past this width a factor keeps only its diagonal, since decomposing it takes cubic time.
-_MAX_FULL_FACTOR = 600
-# A GPU's default of TF32 keeps three digits, and an inverse magnifies that error.
-_product = partial(jnp.matmul, precision="highest")
 
 
 @final
@@ -49,13 +52,6 @@ class KFAC(SingleStepAlgorithm):
         return kind() if self.damping is None else kind(self.damping)
 
 
-class Factors(NamedTuple):
-    """Each is a matrix, or a vector that stands for a diagonal one."""
-
-    inputs: Float[Array, "*inputs"]
-    scores: Float[Array, "*outputs"]
-
-
 @dataclass(frozen=True)
 class KroneckerFactors(Direction):
     """The direction (A ⊗ G + damping)⁻¹g in each layer, with moving averages as A and G."""
@@ -66,23 +62,31 @@ class KroneckerFactors(Direction):
     def __post_init__(self) -> None:
         checks.POSITIVE("damping", self.damping)
 
-    def init(self, actor: Actor) -> list[Factors]:
-        return list(map(_empty_factors, jax.tree.leaves(actor.network, is_leaf=_is_layer)))
+    def init(self, actor: Actor) -> Any:
+        return _empty_factors(actor)
 
     def propose(
         self,
-        state: list[Factors],
+        state: Any,
         actor: Actor,
         gradient: Actor,
         batch: Batch,
         context: StepContext,
-    ) -> tuple[Actor, list[Factors]]:
+    ) -> tuple[Actor, Any]:
+        factors = self._averaged(state, actor, batch, context)
+        return self._natural(gradient, factors, [None] * len(factors)), factors
+
+    def _averaged(
+        self, factors: list[Factors], actor: Actor, batch: Batch, context: StepContext
+    ) -> list[Factors]:
         share = jnp.maximum(1 / (context.progress.update + 1), _NEW_FACTORS_SHARE)
-        change = optax.tree.sub(self._factors(actor, batch, context.key), state)
-        factors = optax.tree.add_scale(state, share, change)
-        network = _with_layers(self._precondition, gradient, factors).network
+        change = optax.tree.sub(self._factors(actor, batch, context.key), factors)
+        return optax.tree.add_scale(factors, share, change)
+
+    def _natural(self, gradient: Actor, factors: list[Factors], bases: list[Any]) -> Actor:
+        network = _with_layers(self._precondition, gradient, factors, bases).network
         log_std = optax.tree.scale(1 / (_LOG_STD_FISHER + self.damping), gradient.log_std)
-        return replace(actor, network=network, log_std=log_std), factors
+        return replace(gradient, network=network, log_std=log_std)
 
     def _factors(self, actor: Actor, batch: Batch, key: PRNGKeyArray) -> list[Factors]:
         # Fresh actions keep the factors independent of the gradient's noise.
@@ -96,18 +100,41 @@ class KroneckerFactors(Direction):
             return distribution.log_prob(drawn).sum(where=batch.valid)
 
         layers = jax.tree.leaves(actor.network, is_leaf=_is_layer)
-        sums = jax.grad(log_likelihood)(self.init(actor))
+        sums = jax.grad(log_likelihood)(_empty_factors(actor))
         return [
             Factors(inputs / _rows_in(layer, inputs), scores / batch.valid.sum())
             for layer, (inputs, scores) in zip(layers, sums, strict=True)
         ]
 
-    def _precondition(self, gradient: Dense | Embedding, factors: Factors) -> Dense | Embedding:
+    def _precondition(
+        self, gradient: Dense | Embedding, factors: Factors, bases: Factors | None
+    ) -> Dense | Embedding:
         if isinstance(gradient, Embedding):
             # Each row is in use for about 1/n of the steps, and its curvature is as much smaller.
-            return Embedding(_solve(factors, gradient.weight, self.damping / len(gradient.weight)))
-        solved = _solve(factors, jnp.vstack([gradient.weight, gradient.bias]), self.damping)
+            return Embedding(
+                solve(factors, bases, gradient.weight, self.damping / len(gradient.weight))
+            )
+        solved = solve(factors, bases, jnp.vstack([gradient.weight, gradient.bias]), self.damping)
         return Dense(solved[:-1], solved[-1])
+
+
+@dataclass(frozen=True)
+class AmortizedKroneckerFactors(KroneckerFactors):
+    """The same for frequent steps: the factors are decomposed only on every few updates."""
+
+    interval: int = 8
+
+    def init(self, actor: Actor) -> tuple[list[Factors], list[Factors]]:
+        factors = _empty_factors(actor)
+        return factors, optax.tree.zeros_like(jax.eval_shape(eigenbases, factors))
+
+    def propose(
+        self, state: Any, actor: Actor, gradient: Actor, batch: Batch, context: StepContext
+    ) -> tuple[Actor, Any]:
+        factors = self._averaged(state[0], actor, batch, context)
+        is_due = is_refresh_due(context.progress.update, self.interval)
+        bases = jax.lax.cond(is_due, lambda: eigenbases(factors), lambda: state[1])
+        return self._natural(gradient, factors, bases), (factors, bases)
 
 
 @pytree
@@ -131,8 +158,8 @@ def _tap_backward(residuals: tuple[Array, Factors], scores: Array) -> tuple[Arra
     if jnp.issubdtype(inputs.dtype, jnp.integer):
         moment = empty.inputs.at[inputs].add(1)
     else:
-        moment = _second_moment(jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1))
-    return scores, None, Factors(moment, _second_moment(scores))
+        moment = second_moment(jnp.concatenate([inputs, jnp.ones_like(inputs[..., :1])], axis=-1))
+    return scores, None, Factors(moment, second_moment(scores))
 
 
 _tap.defvjp(lambda outputs, inputs, sums: (outputs, (inputs, sums)), _tap_backward)
@@ -155,37 +182,20 @@ def _is_layer(node: object) -> bool:
     return isinstance(node, Dense | Embedding)
 
 
-def _with_layers(change: Callable[..., object], actor: Actor, factors: list[Factors]) -> Actor:
+def _with_layers(change: Callable[..., object], actor: Actor, *each: list[Any]) -> Actor:
     layers, structure = jax.tree.flatten(actor.network, is_leaf=_is_layer)
-    return replace(actor, network=jax.tree.unflatten(structure, map(change, layers, factors)))
+    return replace(actor, network=jax.tree.unflatten(structure, map(change, layers, *each)))
 
 
-def _empty_factors(layer: Dense | Embedding) -> Factors:
-    def zeros(size: int) -> Array:
-        return jnp.zeros(size if size > _MAX_FULL_FACTOR else (size, size))
+def _empty_factors(actor: Actor) -> list[Factors]:
+    def for_layer(layer: Dense | Embedding) -> Factors:
+        inputs, outputs = layer.weight.shape
+        empty = empty_factors(inputs + 1, outputs)
+        return empty._replace(inputs=jnp.zeros(inputs)) if isinstance(layer, Embedding) else empty
 
-    inputs, outputs = layer.weight.shape
-    first = jnp.zeros(inputs) if isinstance(layer, Embedding) else zeros(inputs + 1)
-    return Factors(first, zeros(outputs))
+    return list(map(for_layer, jax.tree.leaves(actor.network, is_leaf=_is_layer)))
 
 
 def _rows_in(layer: Dense | Embedding, summed_inputs: Array) -> Array:
     """A dense layer's last input is the bias's constant 1."""
     return summed_inputs.sum() if isinstance(layer, Embedding) else summed_inputs.ravel()[-1]
-
-
-def _second_moment(values: Array) -> Array:
-    rows = values.reshape(-1, values.shape[-1])
-    return (rows**2).sum(0) if rows.shape[1] > _MAX_FULL_FACTOR else _product(rows.T, rows)
-
-
-def _solve(factors: Factors, matrix: Array, damping: float) -> Array:
-    """(inputs ⊗ scores + damping)⁻¹ applied to `matrix`, in the factors' eigenbases."""
-    (left_values, left), (right_values, right) = (
-        (factor, None) if factor.ndim == 1 else jnp.linalg.eigh(factor) for factor in factors
-    )
-    matrix = matrix if left is None else _product(left.T, matrix)
-    matrix = matrix if right is None else _product(matrix, right)
-    matrix /= jnp.maximum(jnp.outer(left_values, right_values), 0) + damping
-    matrix = matrix if left is None else _product(left, matrix)
-    return matrix if right is None else _product(matrix, right.T)

@@ -3,12 +3,14 @@
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import jax.numpy as jnp
+import optax
 from jaxtyping import PRNGKeyArray, Scalar, ScalarLike
 
 from surefoot.algorithms.batch import Batch, Transitions
 from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.protocol import Diagnostics, Progress
 from surefoot.algorithms.returns import PerStep
+from surefoot.math import trees
 from surefoot.policies.policy import Actor
 
 Step: TypeAlias = tuple[Actor, Any, Diagnostics]
@@ -27,6 +29,11 @@ class Estimate(NamedTuple):
     start_decay: ScalarLike
     """The weight of an action one step back in the episode, relative to the present one's. It is 1
     where weights carry γ^t. Without γ^t every step counts as a start, and it is γ."""
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        measured = {"objective": self.objective, "explained_variance": self.explained_variance}
+        return {"gamma": jnp.asarray(self.gamma)} | measured
 
 
 class Estimator(Protocol):
@@ -71,6 +78,8 @@ class StepContext(NamedTuple):
     """One, or less where this batch's advantages are tiny beside those of earlier batches."""
     constants: BoundConstants | None = None
     """As measured so far. Only an algorithm that `always_measures` waits for them."""
+    slope: Scalar | None = None
+    """Along `last_step`, where the optimizer's own batch is replayed and so cannot show it."""
 
     def anneal(self, kl: ScalarLike) -> Scalar:
         """A KL budget that falls linearly, so that the last iterates average out noise."""
@@ -85,6 +94,23 @@ class ActorOptimizer(Protocol):
 
     def step(self, state: Any, actor: Actor, batch: Batch, context: StepContext) -> Step:
         """The next actor, the next state, and diagnostics that include `step_size` and `kl`."""
+
+
+def adopt_if_finite(
+    actor: Actor, moved: Actor, state: Any, next_state: Any, batch: Batch, diagnostics: Diagnostics
+) -> tuple[Actor, Any, Actor, Diagnostics]:
+    """The next actor, its optimizer's state and the step. A step that is not finite is skipped."""
+    step = optax.tree.sub(moved, actor)
+    length = trees.squared_norm(step)
+    finite = jnp.isfinite(length)
+    unmoved = actor, state, optax.tree.zeros_like(actor)
+    diagnostics |= {
+        "kl": jnp.where(finite, diagnostics["kl"], 0),
+        "entropy": batch.mean(actor(batch.features).entropy()),
+        "skipped": ~finite | (length == 0),
+    }
+    moved, state, step = optax.tree.where(finite, (moved, next_state, step), unmoved)
+    return moved, state, step, diagnostics
 
 
 class Direction(Protocol):

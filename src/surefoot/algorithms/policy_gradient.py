@@ -21,7 +21,13 @@ from surefoot.algorithms.batch import Batch, Transitions
 from surefoot.algorithms.critics import Critic, CriticRegression
 from surefoot.algorithms.gae import GAE
 from surefoot.algorithms.gradient_stats import GradientStats, GradientStatsState
-from surefoot.algorithms.parts import ActorOptimizer, Estimate, Estimator, StepContext
+from surefoot.algorithms.parts import (
+    ActorOptimizer,
+    Estimate,
+    Estimator,
+    StepContext,
+    adopt_if_finite,
+)
 from surefoot.algorithms.protocol import SEQUENTIAL, Diagnostics, Executor, Progress, Task, Traits
 from surefoot.algorithms.rewards import RewardRange
 from surefoot.errors import SettingError
@@ -274,20 +280,6 @@ def _fit_critic(
 def _step_actor(
     optimizer: ActorOptimizer, state: Any, actor: Actor, estimate: Estimate, context: StepContext
 ) -> tuple[Actor, Any, Actor, Diagnostics]:
-    """A step that is not finite is skipped."""
-    batch = estimate.batch
-    moved, next_state, diagnostics = optimizer.step(state, actor, batch, context)
-    step = optax.tree.sub(moved, actor)
-    length = trees.squared_norm(step)
-    finite = jnp.isfinite(length)
-    unmoved = actor, state, optax.tree.zeros_like(actor)
-    diagnostics |= {
-        "gamma": jnp.asarray(estimate.gamma),
-        "objective": estimate.objective,
-        "explained_variance": estimate.explained_variance,
-        "kl": jnp.where(finite, diagnostics["kl"], 0),
-        "entropy": batch.mean(actor(batch.features).entropy()),
-        "skipped": ~finite | (length == 0),
-    }
-    moved, state, step = optax.tree.where(finite, (moved, next_state, step), unmoved)
-    return moved, state, step, diagnostics
+    moved, next_state, diagnostics = optimizer.step(state, actor, estimate.batch, context)
+    diagnostics |= estimate.diagnostics
+    return adopt_if_finite(actor, moved, state, next_state, estimate.batch, diagnostics)

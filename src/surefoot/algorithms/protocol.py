@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ScalarLike
 
 from surefoot.envs.sources import EnvSpec
+from surefoot.policies.networks import Activation
 from surefoot.policies.policy import Policy
 from surefoot.rollout.trajectory import Trajectory
 
@@ -44,6 +45,7 @@ class Algorithm(Protocol[State]):
     - `traits`, a `Traits`.
     - `configure(task)`, which returns the algorithm with its defaults chosen for a `Task`.
     - `exploration_noise(actions, spent)`, which gives a `Noise` for continuous actions, or None.
+    - `replay`, a `Replay`. Then `update` gets a fourth argument, with a sample of past steps.
     - A last parameter of `update` named `executor`. See `Executor`.
     """
 
@@ -70,6 +72,10 @@ class Traits:
     """g is Σ γ^t ∇log π (G_t − V), whose variance on a finite MDP can be computed."""
     always_measures: bool = False
     """`Executor.measure` is true on every update."""
+    off_policy: bool = False
+    """It learns from a replay, so rollouts are short by default."""
+    activation: Activation = "tanh"
+    """Of a new built-in actor: `tanh`, or `rms_relu` for ReLU after an RMS normalization."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,32 @@ def td_errors(
     return reward + gamma * jnp.where(terminated, 0, next_value) - value
 
 
+def q_lambda_returns(
+    reward: PerStep,
+    discount: PerStep,
+    next_value: PerStep,
+    next_q: PerStep,
+    lambdas: PerStep,
+    correction: float,
+) -> PerStep:
+    """G_t = r_t + discount_t (V_{t+1} + λ_t (G_{t+1} − V_{t+1} − correction × A_{t+1})).
+
+    V is the present policy's value, and A = Q − V the advantage of the action that was taken. A
+    `correction` of 1 is Q(λ) of Harutyunyan et al., whose fixed point is the present policy's Q
+    whoever acted. Zero is Peng's, which leans towards the Q of the policy that acted. λ must be
+    zero where the next row is not the next step.
+    """
+
+    def accumulate(later: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+        reward, discount, value, q, lambda_ = row
+        beyond = jnp.where(lambda_ > 0, lambda_ * (later - value - correction * (q - value)), 0)
+        total = reward + discount * (value + beyond)
+        return total, total
+
+    rows = reward, discount, next_value, next_q, lambdas
+    return jax.lax.scan(accumulate, jnp.zeros_like(reward[0]), rows, reverse=True)[1]
+
+
 def earlier_sum(terms: PerStep, ended: Flags, discount: ScalarLike) -> PerStep:
     """C_t = discount × (x_{t−1} + C_{t−1}), which starts from zero in each episode."""
 

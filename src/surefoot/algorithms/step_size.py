@@ -113,7 +113,8 @@ class MeasuredKL(StepRule):
 
     def size(self, state: Scalar, line: SearchLine, context: StepContext) -> Choice:
         batch, progress = line.batch, context.progress
-        slope = batch.slope(batch.derivative_along(line.start, context.last_step))
+        if (slope := context.slope) is None:
+            slope = batch.slope(batch.derivative_along(line.start, context.last_step))
         # An extended run has annealed too far for its new budget. Its limit rises by
         # unspent / remaining, so the annealed budget can return to max_kl × unspent.
         headroom = progress.unspent / jnp.maximum(progress.remaining, FINAL_KL_SHARE)

@@ -30,6 +30,7 @@ METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard
 _SUMMARY, _LOCK, _DRAFT = "summary.json", "lock", "draft.partial"
 _ERROR = "error.txt"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
+_REPLAY_BLOCK = re.compile(r"replay-(\d+)\.safetensors")
 _CHECKPOINTS_KEPT = 2
 _ROW_KEYS = {"update", "step", "seconds", "episodes", "episode_return"}
 _RESUMABLE = " Its last checkpoint is whole: make room, and resume."
@@ -44,6 +45,8 @@ class RunFolder:
         self._outer: RunFolder | None = None
         self._unwritten_config: dict[str, Any] | None = None
         self._changing = threading.Lock()
+        self._saved_blocks: list[str] = []
+        """The replay's blocks that the newest checkpoint counts on."""
 
     @property
     def path(self) -> Path:
@@ -133,11 +136,45 @@ class RunFolder:
 
     def write_checkpoint(self, content: dict[str, Any]) -> None:
         path = self.root / f"checkpoint-{content['metrics']['updates']:08}.safetensors"
+        if replay := content.get("replay"):
+            content = content | {
+                "replay": replay | {"blocks": self._write_blocks(replay["blocks"])}
+            }
         self._replace(path.name, archive_bytes({"format_version": FORMAT_VERSION} | content))
         # Any that seem newer were damaged, and passed over.
         found = self._checkpoints()
         for stale in found[: found.index(path)] + found[found.index(path) + _CHECKPOINTS_KEPT :]:
             stale.unlink()
+        if replay:
+            self._keep_blocks(list(replay["blocks"]))
+
+    def with_replay(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        """The checkpoint with the blocks of its replay, which only training needs."""
+        if not (replay := checkpoint.get("replay")):
+            return checkpoint
+        blocks = {}
+        for first in reversed(replay["blocks"]):
+            try:
+                blocks[first] = read_archive(self.root / _block_name(first))["rows"]
+            except RunFolderError as fault:
+                message = f"{fault} The run goes on without the steps up to those in its replay."
+                warnings.warn(message, stacklevel=1)
+                break
+        blocks = dict(reversed(blocks.items()))
+        self._saved_blocks = list(blocks)
+        return checkpoint | {"replay": replay | {"blocks": blocks}}
+
+    def _write_blocks(self, blocks: dict[str, Any]) -> list[str]:
+        for first in blocks.keys() - self._saved_blocks:
+            self._replace(_block_name(first), archive_bytes({"rows": blocks[first]}))
+        return list(blocks)
+
+    def _keep_blocks(self, newest: list[str]) -> None:
+        """Delete those that neither this checkpoint nor the one before counts on."""
+        needed, self._saved_blocks = {*self._saved_blocks, *newest}, newest
+        for path in self.root.glob("replay-*"):
+            if (match := _REPLAY_BLOCK.fullmatch(path.name)) and match[1] not in needed:
+                path.unlink()
 
     def read_config(self) -> dict[str, Any]:
         if not self.has_config:
@@ -244,6 +281,10 @@ class RunFolder:
     def _replace(self, name: str, content: bytes) -> None:
         with self.writing(), replacing(self.root / name, draft := self.root / _DRAFT):
             draft.write_bytes(content)
+
+
+def _block_name(first: str) -> str:
+    return f"replay-{int(first)}.safetensors"
 
 
 def _parsed(line: bytes) -> Row:

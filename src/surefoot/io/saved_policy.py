@@ -61,6 +61,7 @@ def read_policy(
         layout["hidden"],
         np.random.default_rng(0),
         lstm_size=layout["lstm_size"],
+        activation=layout.get("activation", "tanh"),
         module=None if actor is None else build_module(actor),
     )
     arrays = checkpoint["best"] if best else schema.under("policy.", checkpoint["state"])

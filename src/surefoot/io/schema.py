@@ -16,11 +16,16 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.gradient_stats import GradientStatsState, MovingAverage
-from surefoot.algorithms.kfac import Factors
+from surefoot.algorithms.kronecker import Factors
+from surefoot.algorithms.nac import NACState, Signals
+from surefoot.algorithms.novelty import Novelty
 from surefoot.algorithms.policy_gradient import History, PolicyGradientState
 from surefoot.algorithms.ppo import PPOState
+from surefoot.algorithms.q_critic import PolicyValue, QCritic
+from surefoot.algorithms.q_regression import FitState
 from surefoot.algorithms.rewards import RewardRange
 from surefoot.algorithms.single_step import SingleStepState
+from surefoot.algorithms.soap import SOAPState
 from surefoot.envs.spaces import Box, Discrete, Group, Image, Space
 from surefoot.math.statistics import Moments
 from surefoot.math.trees import Tree, from_arrays, to_arrays
@@ -58,6 +63,13 @@ _CHILDREN: dict[type, str] = {
     SingleStepState: "direction rule",
     Factors: "inputs scores",
     PPOState: "adam rate",
+    NACState: "policy critic critic_fits actor_optimizer stats last_step signals",
+    Signals: "rewards has_terminated novelty key",
+    Novelty: "frequencies phases moment rarity",
+    PolicyValue: "q actor",
+    QCritic: "members targets gains",
+    FitState: "optimizer error",
+    SOAPState: "adam factors bases",
     optax.ScaleByAdamState: "count mu nu",
 }
 _SPACES: dict[str, tuple[type[Any], str]] = {
@@ -93,6 +105,7 @@ def policy_layout(policy: Policy) -> dict[str, object]:
         "action_space": _space_to_json(policy.actions.space),
         "hidden": policy.hidden,
         "lstm_size": policy.lstm_size,
+        "activation": policy.activation,
     }
 
 

@@ -138,3 +138,12 @@ class Mixed(NamedTuple):
     def _split(self, vector: Array) -> tuple[Array, Array]:
         size = len(self.gaussian.log_std)
         return vector[..., :size], vector[..., size:]
+
+
+def parts_of(distribution: Distribution) -> tuple[Gaussian | None, Categorical | None]:
+    if isinstance(distribution, Mixed):
+        return distribution
+    if isinstance(distribution, Gaussian):
+        return distribution, None
+    assert isinstance(distribution, Categorical)
+    return None, distribution

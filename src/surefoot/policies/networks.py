@@ -1,9 +1,10 @@
 """The built-in network: a CNN for each image, an LSTM if asked for, then dense layers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
@@ -11,11 +12,24 @@ from jaxtyping import Float
 from surefoot.envs.observations import Features, Observations
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate
 from surefoot.math.trees import pytree, static
-from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding
+from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding, relu
+
+Activation: TypeAlias = Literal["tanh", "rms_relu"]
 
 
 def tanh(inputs: Array) -> Array:
     return array_module(inputs).tanh(inputs)
+
+
+def rms_relu(inputs: Array) -> Array:
+    """Levels off far from the data, where bootstrapping would feed on an extrapolation."""
+    if array_module(inputs) is np:
+        mean_square = np.vecdot(inputs, inputs)[..., None] / inputs.shape[-1]
+        return relu(inputs / np.sqrt(mean_square + 0.01))
+    return relu(inputs * jax.lax.rsqrt((inputs**2).mean(-1, keepdims=True) + 0.01))
+
+
+_ACTIVATIONS = {"tanh": tanh, "rms_relu": rms_relu}
 
 
 @pytree
@@ -24,7 +38,7 @@ class Network:
     encoders: tuple[CNNEncoder, ...]
     lstm: LSTM | None
     observations: Observations = static()
-    activation: Callable[[Array], Array] = static()
+    activation: Activation = static()
     takes_index: bool = static()
     """Whether the first layer is an `Embedding`."""
 
@@ -36,26 +50,31 @@ class Network:
         outputs: int,
         rng: np.random.Generator,
         lstm_size: int = 0,
-        memory_inputs: int = 0,
-        activation: Callable[[Array], Array] = tanh,
+        extra_inputs: int = 0,
+        activation: Activation = "tanh",
+        gain: float = 1.0,
     ) -> Self:
         """Orthogonal hidden layers and a last layer of zeros, so the first output is zero.
 
-        `memory_inputs` is the size of another network's memory, which this one reads as inputs.
+        `extra_inputs` counts what a critic reads beside the observation: the actor's memory, and
+        continuous actions. `gain` is that of the hidden layers.
         """
         encoders = tuple(CNNEncoder.create(image, rng) for image in observations.images)
-        inputs = observations.width + sum(each.outputs for each in encoders) + memory_inputs
+        inputs = observations.width + sum(each.outputs for each in encoders) + extra_inputs
         lstm = LSTM.create(inputs, lstm_size, rng) if lstm_size else None
-        takes_index = observations.is_index and not (lstm_size or memory_inputs)
+        takes_index = observations.is_index and not (lstm_size or extra_inputs)
         layers = []
         for depth, shape in enumerate(pairwise([inputs + lstm_size, *hidden, outputs])):
-            gain = 0.0 if depth == len(hidden) else 1.0 if activation is tanh else np.sqrt(2)
             kind = Embedding if takes_index and not depth else Dense
-            layers.append(kind.create(*shape, gain, rng))
+            layers.append(kind.create(*shape, 0.0 if depth == len(hidden) else gain, rng))
         return cls(tuple(layers), encoders, lstm, observations, activation, takes_index)
 
-    def __call__(self, features: Features) -> Float[Array, "*batch outputs"]:
+    def __call__(
+        self, features: Features, extra: Array | None = None
+    ) -> Float[Array, "*batch outputs"]:
         """With an LSTM, the first axis is time."""
+        if extra is not None:
+            return self._mlp(concatenate([self._encode(features), extra]))
         if self.lstm is None:
             return self._mlp(self._encode(features))
         assert features.memory is not None and features.restart is not None
@@ -88,7 +107,7 @@ class Network:
     def _mlp(self, values: Array) -> Array:
         values = self.layers[0](values)
         for layer in self.layers[1:]:
-            values = layer(self.activation(values))
+            values = layer(_ACTIVATIONS[self.activation](values))
         return values
 
 

@@ -134,6 +134,12 @@ class Normalizer:
             return raw
         return observations.with_box_values(raw, self.boxes.shift(observations.box_values(raw)))
 
+    def shifts_like(self, other: Self) -> bool:
+        if not (self.boxes and other.boxes):
+            return True
+        pairs = (self.boxes.unit, other.boxes.unit), (self.boxes.origin, other.boxes.origin)
+        return all(np.array_equal(*pair) for pair in pairs)
+
     def __call__(self, observations: Observations, stored: StoredObs) -> Features:
         values = self.boxes(observations.box_values(stored)) if self.boxes else None
         images = zip(self.images, observations.of_kind(Image, stored), strict=True)

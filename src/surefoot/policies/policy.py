@@ -21,7 +21,7 @@ from surefoot.math.arrays import array_module, host_zeros
 from surefoot.math.trees import pytree, static
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.distributions import MASKED, Categorical, Distribution, Gaussian, Mixed
-from surefoot.policies.networks import Network
+from surefoot.policies.networks import Activation, Network
 from surefoot.policies.normalizer import Normalizer
 from surefoot.user_code import Code
 
@@ -106,10 +106,13 @@ class Policy:
         *,
         lstm_size: int = 0,
         module: Code | None = None,
+        activation: Activation = "tanh",
     ) -> Self:
         network: Network | CustomNetwork
         if module is None:
-            network = Network.create(observations, hidden, actions.outputs, rng, lstm_size)
+            network = Network.create(
+                observations, hidden, actions.outputs, rng, lstm_size, 0, activation
+            )
         else:
             network = CustomNetwork.create(module, "actor", observations, actions.outputs)
         size = actions.continuous
@@ -126,6 +129,10 @@ class Policy:
     def hidden(self) -> tuple[int, ...] | None:
         """Widths of the hidden layers, or None for the user's own network."""
         return self.actor.network.hidden if isinstance(self.actor.network, Network) else None
+
+    @property
+    def activation(self) -> Activation:
+        return self.actor.network.activation if isinstance(self.actor.network, Network) else "tanh"
 
     @cached_property
     def lstm_size(self) -> int:

@@ -30,6 +30,7 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
     settings, spec = plan.settings, plan.spec
     rng = generator(settings.seed, Stream.WEIGHTS)
     network: dict[str, Any] = {"lstm_size": settings.lstm_size or 0, "module": plan.actor_module}
+    network["activation"] = (warm_start.policy if warm_start else plan.traits).activation
     policy = Policy.create(spec.observations, spec.actions, settings.hidden or (), rng, **network)
     if warm_start:
         warm_start.policy.require_spaces(spec)
@@ -83,11 +84,11 @@ class _WholeUpdate:
         return executor.run(_WholeUpdate._guarded, self, *arguments)
 
     def _guarded(
-        self, state: Any, trajectory: Trajectory, progress: Progress
+        self, state: Any, trajectory: Trajectory, progress: Progress, *replayed: Trajectory
     ) -> tuple[Any, Diagnostics]:
         """Skips a step that is not finite, and adds the diagnostics that findings read."""
-        trajectory = trees.shard(trajectory, axis=1)
-        moved, diagnostics = self.algorithm.update(state, trajectory, progress)
+        trajectory, replayed = trees.shard((trajectory, replayed), axis=1)
+        moved, diagnostics = self.algorithm.update(state, trajectory, progress, *replayed)
         shapes = [jax.tree.map(jnp.shape, each) for each in (state, moved)]
         if jax.tree.flatten(shapes[0]) != jax.tree.flatten(shapes[1]):
             raise SettingError(

@@ -12,6 +12,7 @@ import numpy as np
 from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms.protocol import Progress
+from surefoot.algorithms.replay import Replay, ReplayBuffer
 from surefoot.envs.sources import EnvSource
 from surefoot.errors import SettingError
 from surefoot.io import schema
@@ -58,6 +59,8 @@ class TrainingLoop:
         self.state = runtime.devices.place(initial_state(plan, warm_start))
         self.best_policy: Policy = self.state.policy
         self._best_return: float | None = None
+        self._replay: Replay | None = getattr(plan.algorithm, "replay", None)
+        self._buffer = ReplayBuffer(self._replay, self._blank()) if self._replay else None
         self._schedule = _WARM_START_SCHEDULE if warm_start else Schedule()
         self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(plan.rollout.num_envs)
@@ -99,6 +102,7 @@ class TrainingLoop:
             "state": schema.named_arrays(self.state),
             "best": schema.named_arrays(self.best_policy),
             "best_return": self._best_return,
+            "replay": self._buffer and self._buffer.snapshot(),
             "budget": self._budget,
             "schedule": self._schedule,
             "metrics": self.metrics.snapshot(),
@@ -125,6 +129,8 @@ class TrainingLoop:
         self._env_rng.bit_generator.state = saved["env_rng"]
         if self._exact:
             self._exact.restore(saved["exact"])
+        if self._buffer:
+            self._buffer.restore(saved["replay"])
         self._saved_envs = saved["envs"]
 
     def _segments(self) -> Generator[UpdateResult, None, None]:
@@ -158,10 +164,13 @@ class TrainingLoop:
             update = self._start_update(trajectory, spent, self.usage.steps) if is_whole else None
             yield self._finish_update(update, trajectory, rows, episodes)
 
+    def _blank(self) -> Trajectory:
+        return for_learning(self.state.policy, blank_trajectory(self.plan.spec, self._rollout, np))
+
     def _compile(self) -> None:
-        blank = for_learning(self.state.policy, blank_trajectory(self.plan.spec, self._rollout, np))
-        first = Progress(0, 1.0, 1.0, 1.0)
-        self._compiling = self._runtime.compile_update(self._learn, self.state, blank, first)
+        blank, first = self._blank(), Progress(0, 1.0, 1.0, 1.0)
+        given = self.state, blank, first, *([self._replay.blank(blank)] if self._replay else [])
+        self._compiling = self._runtime.compile_update(self._learn, *given)
 
     def _lap(self, activity: str) -> None:
         self.metrics.lap(activity if self._has_started else "starting")
@@ -226,9 +235,18 @@ class TrainingLoop:
                 observed = self._observed(trajectory, self._to_host(trajectory))
             state = with_fields(state, policy=replace(state.policy, **observed))
         trajectory = for_learning(state.policy, trajectory)
-        state, found = self._runtime.update(self._learn, measure, state, trajectory, progress)
+        given = state, trajectory, progress, *self._replayed(trajectory)
+        state, found = self._runtime.update(self._learn, measure, *given)
         self._lap("learning")
         return state, {**found, **exact}
+
+    def _replayed(self, trajectory: Trajectory) -> list[Trajectory]:
+        """A sample, if the algorithm takes one, once this rollout has joined the buffer."""
+        if self._buffer is None:
+            return []
+        self._buffer.add(self._runtime.devices.fetch(trajectory))
+        rng = generator(self.plan.settings.seed, Stream.REPLAY, self.metrics.updates)
+        return [self._buffer.sample(rng)]
 
     def _observed(self, trajectory: Trajectory, rows: Any) -> dict[str, Any]:
         """The policy's fields, with this rollout added to them."""
@@ -265,6 +283,8 @@ class TrainingLoop:
         else:
             # The algorithm sees the normalizer that acted. The rollout is added to it afterwards.
             policy = replace(update[0].policy, **self._observed(trajectory, rows))
+            if self._buffer and not policy.normalizer.shifts_like(update[0].policy.normalizer):
+                self._buffer.clear()  # its observations are from another origin
             self._diagnostics.pop("incomplete", None)
             self._diagnostics |= {name: np.asarray(each).item() for name, each in update[1].items()}
             self.state = with_fields(update[0], policy=policy)

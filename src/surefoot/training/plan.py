@@ -40,7 +40,7 @@ class Plan:
         spec, algo = source.spec, given.algo
         _require_first_layer_fits(spec.observations, given)
         if algo == "auto":
-            algo = auto.choose(_task(source, given, Traits()))
+            algo = auto.choose(_task(source, given, Traits(off_policy=True)), given)
         algorithm, given = _merge(auto.build(algo), given)
         task = _task(source, given, traits_of(algorithm))
         if hasattr(algorithm, "configure"):
@@ -136,9 +136,11 @@ def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:
     steps, size = budget or defaults.STEPS, max(spec.observations.size, spec.actions.noise_size)
     length = settings.rollout_steps or spec.time_limit or defaults.MAX_EPISODE_STEPS
     most = defaults.max_envs(spec, length if traits.whole_episodes else None)
-    num_envs = _num_envs(source, settings, steps, most)
+    num_envs = _num_envs(source, settings, steps, most, traits)
     if not traits.whole_episodes:
-        length = settings.rollout_steps or defaults.rollout_steps(steps, num_envs, spec)
+        length = settings.rollout_steps or defaults.rollout_steps(
+            steps, num_envs, spec, off_policy=traits.off_policy
+        )
         length = min(length, math.ceil(budget / num_envs)) if budget else length
     if num_envs * length * size > _MAX_ROLLOUT_NUMBERS:
         raise SettingError(
@@ -148,13 +150,13 @@ def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:
     return Task(spec, steps, num_envs, length, has_custom_actor=settings.actor is not None)
 
 
-def _num_envs(source: EnvSource, settings: Settings, steps: int, most: int) -> int:
+def _num_envs(source: EnvSource, settings: Settings, steps: int, most: int, traits: Traits) -> int:
     if source.num_envs and settings.num_envs not in (None, source.num_envs):
         raise SettingError(
             f"num_envs={settings.num_envs} needs an id or a factory of single envs: an env "
             f"instance cannot be copied, and this one holds {source.num_envs}."
         )
-    usual, devices = defaults.num_envs(steps), settings.devices or 1
+    usual, devices = defaults.num_envs(steps, off_policy=traits.off_policy), settings.devices or 1
     if isinstance(source, JaxEnvSource) and jax.default_backend() != "cpu":
         usual = defaults.num_envs_on_accelerator(steps, source.spec.time_limit)
     return settings.num_envs or source.num_envs or devices * math.ceil(min(usual, most) / devices)

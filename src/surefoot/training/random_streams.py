@@ -10,10 +10,11 @@ class Stream(IntEnum):
     WEIGHTS = 0
     TRAINING_ENVS = 1
     EVALUATION_ENVS = 2
+    REPLAY = 3
 
 
-def generator(seed: int, stream: Stream) -> np.random.Generator:
-    return np.random.default_rng([stream, seed])
+def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:
+    return np.random.default_rng([stream, seed, *counters])
 
 
 def env_seeds(rng: np.random.Generator, count: int) -> NDArray[np.uint32]:

@@ -86,7 +86,7 @@ class SeedRun:
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
         read_policy(saved, plan.actor_module).require_spaces(plan.spec)
-        self._loop.restore(saved)
+        self._loop.restore(folder.with_replay(saved))
         updates, self._policy = self._loop.metrics.updates, self._loop.state.policy
         self._rows = [row for row in folder.read_metrics() if row["update"] <= updates]
         if lost := max(updates - len(self._rows), 0):
