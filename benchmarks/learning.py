@@ -8,7 +8,7 @@ import tyro
 
 from benchmarks import summary
 from benchmarks.pool import on_every_core
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import SUITES, Task
 from benchmarks.trials import PEERS, Trial, carry_out, read_results
 
 _MOST_PEER_STEPS = 200_000
@@ -16,7 +16,7 @@ _MOST_PEER_STEPS = 200_000
 
 def main(
     methods: tuple[str, ...] = ("auto",),
-    tasks: tuple[str, ...] = tuple(TASKS),
+    tasks: tuple[str, ...] = ("classic",),
     seeds: tuple[int, ...] = (100, 101, 102, 103, 104),
     steps: int | None = None,
     results: Path = Path("runs/learning.jsonl"),
@@ -29,21 +29,22 @@ def main(
         methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale,
             obs_scale, reward_outlier and obs_outlier; random; or the peers zoo-ppo, sb3-ppo and
             sb3-trpo.
-        tasks: Env ids.
+        tasks: Env ids, or the suites classic, control, mujoco, mixed and held-out.
         seeds: Keep these apart from the seeds that you develop on.
-        steps: Left out, each task's own budget, and at most 200k for a peer.
+        steps: Left out, a suite's own budgets or else 200k, and at most 200k for a peer.
         results: Trials in this file are not run again. Use a new file after a change to the code.
         plot: Where to draw the learning curves.
         stored_only: Run nothing, and report the trials that the file has.
     """
 
-    def budget(method: str, task: str) -> int:
-        own = steps or TASKS[task].steps
+    def budget(method: str, task: Task) -> int:
+        own = steps or task.steps
         return min(own, _MOST_PEER_STEPS) if method in PEERS and not steps else own
 
     trials = [
-        Trial(method, task, budget(method, task), seed)
-        for task, method, seed in product(tasks, methods, seeds)
+        Trial(method, task.env, budget(method, task), seed)
+        for name in tasks
+        for task, method, seed in product(SUITES.get(name, [Task(name, 200_000)]), methods, seeds)
     ]
     done = read_results(results)
     # The longest go first, so that no core is left alone with one at the end.

@@ -24,13 +24,13 @@ from surefoot.io.run_folder import RunFolder
 task, steps, held = sys.argv[1], int(sys.argv[2]), {}
 note = lambda row: held.setdefault(10 * row["step"] // steps, psutil.Process().memory_info().rss)
 with tempfile.TemporaryDirectory() as out:
-    run = surefoot.train(task, steps=steps, out=out, callback=note)
+    run = surefoot.train(task, algo="kfac", steps=steps, out=out, callback=note)
     share = RunFolder(out).read_checkpoint()["metrics"]["times"]["logging"] / run.seconds
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 print(f"logs and checkpoints {share:.1%}; {held[1] >> 20} MB after a tenth,", end=" ")
 print(f"{held[10] >> 20} MB at the end, {peak >> 10} MB at most")
 """
-_MEASURED = (("CartPole-v1", "auto", "200k"), ("gymnax/CartPole-v1", "ppo", "1M"))
+_MEASURED = (("CartPole-v1", "kfac", "200k"), ("gymnax/CartPole-v1", "ppo", "1M"))
 _SAVED = (("CartPole-v1", "10000000"), ("Ant-v5", "200000"))
 
 

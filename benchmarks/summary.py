@@ -1,5 +1,6 @@
 """Tables and learning curves from trials."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import MARKS
 from benchmarks.trials import CURVE_POINTS
 from surefoot.math.intervals import iqm_with_interval
 
@@ -44,7 +45,7 @@ def plot(groups: Groups, path: Path) -> None:
     """Mean training return over seeds, with their range shaded."""
     groups = {key: rows for key, rows in groups.items() if key[1] != "random"}
     tasks, methods = (list(dict.fromkeys(names)) for names in zip(*groups, strict=True))
-    columns = min(len(tasks), 3)
+    columns = min(len(tasks), 3 if len(tasks) < 10 else 5)
     lines = -(-len(tasks) // columns)
     figure, grid = plt.subplots(
         lines,
@@ -65,10 +66,11 @@ def plot(groups: Groups, path: Path) -> None:
             steps, curves.min(0), curves.max(0), color=colour, alpha=0.15, lw=0
         )
     for task, panel in panels.items():
-        panel.set_title(task, fontsize=10)
+        panel.set_title(re.split("[/:]", task)[-1], fontsize=10)
         panel.spines[["top", "right"]].set_visible(False)
-        if task in TASKS:
-            legend["published, tuned"] = panel.axhline(TASKS[task].mark, color="grey", ls=":")
+        steps = max(rows[0]["steps"] for key, rows in groups.items() if key[0] == task)
+        if mark := MARKS.get((task, steps)):
+            legend["published, tuned"] = panel.axhline(mark, color="grey", ls=":")
     figure.supxlabel("thousands of env steps", fontsize=10)
     figure.supylabel("training return", fontsize=10)
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=5, frameon=False)

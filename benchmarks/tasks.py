@@ -10,28 +10,72 @@ import numpy as np
 
 
 class Task(NamedTuple):
+    env: str
     steps: int
-    mark: float
-    """A published score of PPO with settings tuned for the task, mostly at 1M steps."""
+    mark: float | None = None
+    """A published score of a method that was tuned for the task, or what a known rule earns."""
 
 
-TASKS = {
-    "CartPole-v1": Task(30_000, 500),
-    "Acrobot-v1": Task(100_000, -85),
-    "Pendulum-v1": Task(100_000, -172),
-    "MountainCarContinuous-v0": Task(100_000, 88),
-    "LunarLander-v3": Task(300_000, 242),
-    "HalfCheetah-v5": Task(500_000, 5800),
-    "Hopper-v5": Task(500_000, 2600),
-    "Swimmer-v5": Task(500_000, 280),
-    "Ant-v5": Task(1_000_000, 3250),
+def _control(name: str, mark: float) -> Task:
+    return Task(f"envpool/{name}-v1", 200_000, mark)
+
+
+SUITES = {
+    # Marks are PPO's, mostly at 1M steps.
+    "classic": (
+        Task("CartPole-v1", 30_000, 500),
+        Task("Acrobot-v1", 100_000, -85),
+        Task("Pendulum-v1", 100_000, -172),
+        Task("MountainCarContinuous-v0", 100_000, 88),
+        Task("LunarLander-v3", 300_000, 242),
+        Task("HalfCheetah-v5", 500_000, 5800),
+        Task("Hopper-v5", 500_000, 2600),
+        Task("Swimmer-v5", 500_000, 280),
+        Task("Ant-v5", 1_000_000, 3250),
+    ),
+    # DreamerV3's at 500k steps.
+    "control": (
+        _control("CartpoleSwingup", 856),
+        _control("CartpoleSwingupSparse", 504),
+        _control("CheetahRun", 596),
+        _control("BallInCupCatch", 966),
+        _control("FingerSpin", 924),
+        _control("FingerTurnHard", 933),
+        _control("HopperStand", 650),
+        _control("PendulumSwingup", 785),
+        _control("ReacherHard", 949),
+        _control("WalkerWalk", 881),
+    ),
+    # SAC's at 500k steps.
+    "mujoco": (
+        Task("HalfCheetah-v5", 200_000, 9839),
+        Task("Hopper-v5", 200_000, 2887),
+        Task("Walker2d-v5", 200_000, 3603),
+        Task("Ant-v5", 200_000, 4971),
+        Task("Humanoid-v5", 200_000, 3276),
+    ),
+    "mixed": (
+        Task("BipedalWalker-v3", 200_000, 288),
+        Task("LunarLander-v3", 200_000, 250),
+        Task("Swimmer-v5", 200_000, 280),
+        Task("MountainCar-v0", 200_000, -110),
+        Task("FrozenLake-v1", 100_000, 0.7),
+        Task("benchmarks.envs:door_key", 100_000, 0.9),
+        Task("benchmarks.envs:inventory", 200_000, -1500),
+        Task("benchmarks.envs:inventory_of_choices", 200_000, -1500),
+        Task("Pendulum-v1", 15_000, -172),
+    ),
+    # No default is developed on these.
+    "held-out": (
+        Task("envpool/FishUpright-v1", 200_000),
+        Task("envpool/AcrobotSwingup-v1", 200_000),
+        Task("InvertedDoublePendulum-v5", 200_000),
+        Task("Pusher-v5", 200_000),
+        Task("gymnax/SpaceInvaders-MinAtar", 200_000),
+        Task("CliffWalking-v1", 200_000),
+    ),
 }
-# No default is developed on these.
-HELD_OUT = (
-    *("envpool/FishUpright-v1", "envpool/AcrobotSwingup-v1"),
-    *("InvertedDoublePendulum-v5", "Pusher-v5"),
-    *("gymnax/SpaceInvaders-MinAtar", "CliffWalking-v1"),
-)
+MARKS = {(task.env, task.steps): task.mark for suite in SUITES.values() for task in suite}
 
 
 def disguised(task: str, reward_scale: float = 1, obs_scale: float = 1) -> Any:

@@ -13,7 +13,7 @@ import time
 import tyro
 
 from benchmarks.pool import on_every_core
-from benchmarks.tasks import TASKS
+from benchmarks.tasks import SUITES
 from benchmarks.trials import Trial, carry_out
 
 _RUN = """
@@ -46,7 +46,7 @@ def main(zoo_seed: int = 100, seeds: tuple[int, ...] = (800, 801, 802, 803, 804)
     """Print the median time for each task, and the geometric mean of the ratios."""
     trials = [
         Trial("zoo-ppo", task, _CLASSIC_STEPS if steps <= _CLASSIC_STEPS else _STEPS, zoo_seed)
-        for task, (steps, _) in reversed(TASKS.items())  # the longest first
+        for task, steps, _ in reversed(SUITES["classic"])  # the longest first
     ]
     ratios = []
     for zoo in list(on_every_core(carry_out, trials)):

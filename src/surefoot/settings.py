@@ -109,9 +109,9 @@ class NetworkSettings:
 @dataclass(frozen=True, kw_only=True)
 class ComputeSettings:
     num_envs: int | None = _setting(checks.whole(1, 2**16))
-    """Copies of the env that run side by side. Left out, 8, or 16 from 200k steps."""
+    """Copies of the env that run side by side. Left out, 8 or 16."""
     rollout_steps: int | None = _setting(checks.whole(1, 10**6))
-    """Steps in each copy between updates. Left out, a batch of 2 sqrt(steps), from 256 to 8192."""
+    """Steps in each copy between updates. Left out, a batch of 128 to 8192, by the budget."""
     workers: int | None = _setting(_WORKERS)
     """Processes that step a Gymnasium env, to the same result. Left out, where safe and faster."""
     ray: str | None = _setting(checks.text)
@@ -123,7 +123,7 @@ class ComputeSettings:
 @dataclass(frozen=True, kw_only=True)
 class LearningSettings:
     gamma: float | None = _setting(checks.real(0, 1))
-    """Discount. Left out, from 0.99 to 0.999 as the budget grows."""
+    """Discount. Left out, from 0.99 to 0.999 as the budget grows, or 0.99 in nac."""
     replay_ratio: float | None = _setting(checks.real(0, 1024, exclusive=True))
     """Replayed steps that nac's critic fits for each env step. Left out, 24, and less past 200k."""
     gae_lambda: float | None = _setting(checks.real(0, 1))
@@ -153,7 +153,7 @@ class StepSizeSettings:
     target_kl: float | None = _setting(_KL)
     """A fixed KL divergence for each update. Left out, the step is measured."""
     initial_kl: float | None = _setting(_KL)
-    """Where the KL budget starts. Left out, 0.06, or the budget's limit if that is less."""
+    """Where the KL budget starts. Left out, at most 0.06, or 0.1 in nac."""
     beta: float | None = _setting(checks.POSITIVE)
     """For the bound's step: the objective's smoothness. Left out, it is measured."""
     sigma2: float | None = _setting(checks.real(0))

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 
 from surefoot._runtime.runtime import Runtime
-from surefoot.algorithms import GAE, MonteCarlo, Transitions, discounted_sum
+from surefoot.algorithms import GAE, MonteCarlo, Progress, Transitions, discounted_sum
+from surefoot.algorithms.critic_bias import CriticCheck, CriticStats
 from surefoot.algorithms.gae import next_values
 from surefoot.algorithms.gradient_stats import curvature, signal_and_noise
+from surefoot.algorithms.parts import StepContext
+from surefoot.algorithms.q_gradient import ActionSlopes
 from surefoot.envs.loading import open_env
 from surefoot.envs.observations import Features
 from surefoot.math import trees
@@ -117,6 +120,85 @@ def test_gaes_weights_give_the_exact_gradient(gae_lambda, is_true):
     gradients = sample.gradients(critic, 500, GAE(1, gae_lambda))
     assert_mean(gradients, mdp.gradient(sample.logits))
     assert gradients.std(0).max() < 0.3 * np.abs(mdp.gradient(sample.logits)).max()
+
+
+def as_q(table):
+    """A critic of one member."""
+    return lambda features, action: (
+        jnp.array(table)[features.vector] * action.options[..., 0, :]
+    ).sum(-1)[None]
+
+
+@cache
+def ending_sample():
+    """Undiscounted, so that every step counts alike, as it does in GAE and in a replay."""
+    rng = np.random.default_rng(3)
+    mdp = MDP(
+        rng.dirichlet([1, 1, 1, 3], (4, 2)),
+        rng.normal(size=(4, 2)),
+        1,
+        [0.5, 0.5, 0, 0],
+        terminal=[3],
+    )
+    return Sample(mdp, rng.normal(size=mdp.logits_shape), length=60)
+
+
+def gradients_through(q, sample):
+    """Σ_t γ^t Σ_a ∇π(a | s_t) Q(s_t, a), for each episode."""
+    actor = sample.policy.actor
+
+    def gradient(steps):
+        slopes = ActionSlopes.of(
+            lambda action: q(steps.features, action)[0],
+            actor.actions,
+            actor(steps.features),
+            jax.random.key(0),
+        )
+        weight = steps.valid * sample.mdp.gamma ** jnp.arange(len(steps.valid))
+        summed = jax.grad(lambda at: weight @ slopes.surrogate(at.actions, at(steps.features)))
+        return summed(actor).network.layers[0].weight
+
+    return np.asarray(jax.jit(jax.vmap(gradient, in_axes=1))(sample.steps), np.float64)
+
+
+@pytest.mark.parametrize("is_discounted", [True, False])
+def test_the_gradient_through_the_true_q_is_exact_and_has_the_least_variance(is_discounted):
+    sample = random_sample(0) if is_discounted else ending_sample()
+    mdp, logits = sample.mdp, sample.logits
+    gradients = gradients_through(as_q(mdp.action_values(logits)), sample)
+    assert_mean(gradients, mdp.gradient(logits))
+    variance = gradients.var(0).sum()
+    assert variance < 0.5 * mdp.gradient_variance(logits, mdp.values(logits))
+    for gae_lambda in () if is_discounted else (0, 0.8):
+        of_100 = sample.gradients(as_critic(mdp.values(logits)), 100, GAE(1, gae_lambda))
+        assert variance < 0.7 * 100 * of_100.var(0).sum()
+
+
+@pytest.mark.parametrize("error", [0, 1])
+def test_a_critics_measured_bias_is_the_exact_one(error):
+    sample, key = ending_sample(), jax.random.key(0)
+    mdp, actor = sample.mdp, sample.policy.actor
+    solution, wrong_by = (
+        mdp.solve(sample.logits),
+        error * np.array([[1, -1], [0, 2], [3, 1], [0, 0]]),
+    )
+    centred = wrong_by - (solution.policy * wrong_by).sum(1, keepdims=True)
+    bias = solution.occupancy[:, None] * solution.policy * centred
+    critic, stats = as_q(solution.action_values + wrong_by), CriticStats()
+
+    @jax.jit
+    def measure(steps):
+        fresh, state = (
+            CriticCheck.of(critic, actor, steps, 1.0, key),
+            stats.init(actor, steps.valid.shape),
+        )
+        return stats.measure(
+            state, actor, critic, fresh, StepContext(Progress(0, 1, 1, 1), key, actor)
+        )[1]
+
+    found = measure(sample.steps)
+    assert found["critic_bias"] == pytest.approx((bias**2).sum(), rel=0.05, abs=1e-4)
+    assert found["grad_norm_sq"] == pytest.approx(((solution.gradient + bias) ** 2).sum(), rel=0.05)
 
 
 def test_explained_variance_scores_the_critic_against_real_rewards():

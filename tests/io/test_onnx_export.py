@@ -28,6 +28,7 @@ MIXED = Dict(
 )
 KINDS = {
     "bounds": (VECTOR, ODD_BOUNDS, {}),
+    "normalized layers": (VECTOR, Box(-1, 1, (2,)), {"activation": "rms_relu"}),
     "table": (Discrete(5, start=-2), Discrete(3, start=-1), {}),
     "everything": (NESTED, MIXED, {"memory": True}),
     "own network": (

@@ -35,6 +35,7 @@ def spy(devices, rows, observations):
 Devices.to_host = spy
 for name, env, algo in (("auto", "{ENV}", "auto"), ("ppo", "CartPole-v1", "ppo")):
     surefoot.train(env, algo=algo, updates=1, devices=4, out=f"{{out}}/{{name}}", **small)
+surefoot.train("{ENV}", algo="nac", updates=2, devices=4, out=f"{{out}}/nac", **small)
 surefoot.train("{ENV}", algo=Momentum(), updates=1, devices=4, out=f"{{out}}/own", **small)
 assert shapes == {{(16, 1)}}, shapes
 surefoot.resume(f"{{out}}/begun", env="{ENV}", devices=3)
@@ -59,6 +60,7 @@ def test_an_update_on_four_devices_is_that_on_one_and_checkpoints_fit_any_number
         expected = {
             "auto": train(ENV, updates=1),
             "ppo": train("CartPole-v1", algo="ppo", updates=1),
+            "nac": train(ENV, algo="nac", updates=2),
             "begun": train(ENV, updates=2),
         }
     assert process.returncode == 0

@@ -29,7 +29,8 @@ EVERYTHING_DONE = Dict(pick=Discrete(3), rest=Tuple([Box(0, np.inf, (2, 3)), Mul
 def trains_and_loads(seen, acted, folder, **options):
     env = partial(Sampling, seen, acted)
     run = surefoot.train(env, steps=96, out=folder, **SMALL | {"eval_episodes": 2} | options)
-    assert not any(row["skipped"] for row in run.metrics[:1]) or run.metrics[0]["entropy"] == 0
+    first = run.metrics[options.get("algo") == "nac"]  # its critic is blank in the very first
+    assert not first["skipped"] or first["entropy"] == 0
     obs = seen.sample()
     action, state = surefoot.load(folder).step(obs)
     assert acted.contains(action)
@@ -44,7 +45,7 @@ def test_composed_spaces_train_with_every_action_inside(tmp_path_factory, seen, 
     trains_and_loads(seen, acted, tmp_path_factory.mktemp("run"), algo=algo)
 
 
-@pytest.mark.parametrize("algo", ["ppo", "trpo", "a2c", "reinforce"])
+@pytest.mark.parametrize("algo", ["nac", "ppo", "trpo", "a2c", "reinforce"])
 def test_every_algorithm_takes_everything_at_once(algo, tmp_path):
     trains_and_loads(EVERYTHING_SEEN, EVERYTHING_DONE, tmp_path, algo=algo, memory=True)
 

@@ -27,13 +27,13 @@ def test_identity_is_learned(algo, kind, space):
         assert any(row[name] for row in run.metrics)
 
 
-@pytest.mark.parametrize("env", [constant_with_limit, JaxConstant])
-def test_a_time_limit_is_not_an_ending(env):
-    run = surefoot.train(env, steps=10_000, gamma=0.9)
+@pytest.mark.parametrize(("env", "algo"), [(constant_with_limit, "nac"), (JaxConstant, "kfac")])
+def test_a_time_limit_is_not_an_ending(env, algo):
+    run = surefoot.train(env, algo=algo, steps=10_000, gamma=0.9)
     assert run.value(np.ones(1)) == pytest.approx(10, rel=0.01)
 
 
-@pytest.mark.parametrize("algo", ["auto", "ppo"])
+@pytest.mark.parametrize("algo", ["kfac", "ppo"])
 def test_cartpole_is_solved(algo):
     assert surefoot.train("CartPole-v1", algo=algo, steps="50k").evaluation.mean >= 475
 
@@ -50,17 +50,18 @@ def test_steps_shrink_once_advantages_vanish():
 
 
 def test_perturbations_find_a_distant_reward():
-    run = surefoot.train("MountainCarContinuous-v0", steps=60_000, eval_episodes=5)
+    run = surefoot.train("MountainCarContinuous-v0", algo="kfac", steps=60_000, eval_episodes=5)
     assert run.evaluation.mean > 88
 
 
-def test_units_do_not_change_the_result():
+@pytest.mark.parametrize("algo", ["nac", "kfac"])
+def test_units_do_not_change_the_result(algo):
     def rescaled():
         env = gym.wrappers.TransformReward(identity(Box(2, 4, (1,))), lambda reward: reward * 1024)
         return gym.wrappers.TransformObservation(env, lambda obs: obs / 2**20, Box(0, 1, (1,)))
 
-    plain = surefoot.train(partial(identity, Box(2, 4, (1,))), steps=16_000, gamma=0.5)
-    scaled = surefoot.train(rescaled, steps=16_000, gamma=0.5)
+    plain = surefoot.train(partial(identity, Box(2, 4, (1,))), algo=algo, steps=16_000, gamma=0.5)
+    scaled = surefoot.train(rescaled, algo=algo, steps=16_000, gamma=0.5)
     assert scaled.evaluation.mean / 1024 == pytest.approx(plain.evaluation.mean, rel=1e-3)
 
 

@@ -22,6 +22,7 @@ CASES = {
         partial(Sampling, EVERYTHING_SEEN, EVERYTHING_DONE),
         {"algo": "ppo", "memory": True},
     ),
+    "replay": ("Pendulum-v1", {"algo": "nac"}),
     "exact": (surefoot.tabular.short_corridor(), {"algo": "reinforce"}),
 }
 

@@ -21,9 +21,9 @@ def hidden(env: EnvSpec) -> tuple[int, ...]:
     return (256,) if env.observations.images else () if env.mdp else HIDDEN
 
 
-def q_hidden(env: EnvSpec) -> tuple[int, ...]:
-    """A Q critic must tell actions apart as well as states, so it is wider than the actor."""
-    return (256,) if env.observations.images else (128, 128)
+def q_hidden(hidden: tuple[int, ...]) -> tuple[int, ...]:
+    """A Q critic must tell actions apart as well as states, so it needs more than the actor."""
+    return tuple(max(width, 128) for width in hidden or HIDDEN)
 
 
 def replay_ratio(steps: int) -> float:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray, Scalar
+from jaxtyping import Array, Scalar
 
 from surefoot import checks
 from surefoot.algorithms import defaults
@@ -87,13 +87,13 @@ class NAC:
     initial_kl: float | None = None
     trace_decay: float = 0.8
     """λ of the critic's targets."""
-    correction: float = 1.0
+    correction: float = 0.5
     """How much of a replayed action's advantage is taken out of them. See `q_lambda_returns`."""
     critic_learning_rate: float = 3e-3
     """SOAP's rate for the critic, which falls to a tenth of this over the run."""
-    novelty: float = 1.0
-    """The first size of the bonus for new states while rewards are rare, in the rewards' stds."""
-    step_gain: float = 0.0
+    novelty: float = 0.7
+    """The first size of the bonus for new states, beside the rewards' own, while they are rare."""
+    step_gain: float = 0.03
     """How fast the KL budget follows the measured slope. See `MeasuredKL`."""
     temperature: tuple[float, float] = (0.15, 0.06)
     """For continuous actions, the entropy's first and last weight as a share of Q's usual slope."""
@@ -116,13 +116,14 @@ class NAC:
             checks.real(0, 1)(name, getattr(self, name))
         ratio = self.replay_ratio or defaults.replay_ratio(task.steps)
         batch, most = task.num_envs * task.rollout_steps, defaults.max_batch(task.env)
-        if self.replay_ratio and ratio * batch > max(most, batch):
+        rows, most = max(round(ratio * batch), 2), max(most, batch)
+        if self.replay_ratio and rows > most:
             raise SettingError(
-                f"replay_ratio={ratio:g} asks for {ratio * batch:,.0f} steps in each update, but "
+                f"replay_ratio={ratio:g} asks for {rows:,} steps in each update, but "
                 f"{most:,} fit in memory. Lower it, or num_envs or rollout_steps."
             )
-        rows = min(ratio * batch, max(most, batch))
-        length = min(_SEGMENT_STEPS, math.ceil(rows))
+        rows = min(rows, most)
+        length = min(_SEGMENT_STEPS, rows)
         replay = Replay(math.ceil(rows / length), length, _RECENCY, _WINDOW, self.replay_bytes)
         rate = checks.POSITIVE("critic_learning_rate", self.critic_learning_rate)
         regression = QRegression(min(_MINIBATCH_SIZE, math.ceil(rows / STEPS_IN_GROUP)), rate)
@@ -136,7 +137,7 @@ class NAC:
             self,
             gamma=gamma if self.gamma is None else self.gamma,
             replay_ratio=rows / batch,
-            hidden=self.hidden if self.hidden is not None else defaults.q_hidden(task.env),
+            hidden=defaults.hidden(task.env) if self.hidden is None else self.hidden,
             initial_kl=initial_kl,
             replay=replay,
             parts=NACParts(
@@ -149,7 +150,7 @@ class NAC:
     def init(self, policy: Policy, example: Trajectory, rng: np.random.Generator) -> NACState:
         if self.parts is None or self.hidden is None:
             raise SettingError("Call NAC.configure(task) before its init.")
-        critic = QCritic.create(policy, self.hidden, rng)
+        critic = QCritic.create(policy, defaults.q_hidden(self.hidden), rng)
         novelty, seed = Novelty.create(policy.observations, rng), rng.integers(2**31, dtype="int32")
         return _first_state(self.parts, policy, critic, novelty, example, seed)._replace(
             policy=policy
@@ -167,14 +168,15 @@ class NAC:
         regression, step, stats = self.parts
         policy, critic, actor = state.policy, state.critic.q, state.policy.actor
 
-        given = policy, critic, state.signals, trajectory, replayed, progress
-        rescaled, minibatches, states, fresh, signals, key = executor.run(_targets, self, *given)
+        given = policy, critic, state.signals, state.last_step, trajectory, replayed, progress
+        rescaled, minibatches, states, fresh, signals, context = executor.run(
+            _targets, self, *given
+        )
         when = progress.update, progress.remaining
         fits = [
             executor.submit(QRegression.fit, regression, rescaled, *member, minibatches, *when)
             for member in zip(rescaled.members, state.critic_fits, strict=True)
         ]
-        context = StepContext(progress, key, state.last_step)
         if executor.measure:
             known = state.stats, actor, critic, fresh, context
             measuring = executor.submit(CriticStats.measure, stats, *known)
@@ -216,10 +218,11 @@ def _targets(
     policy: Policy,
     critic: QCritic,
     signals: Signals,
+    last_step: Actor,
     trajectory: Trajectory,
     replayed: Trajectory,
     progress: Progress,
-) -> tuple[QCritic, Examples, Batch, CriticCheck, Signals, PRNGKeyArray]:
+) -> tuple[QCritic, Examples, Batch, CriticCheck, Signals, StepContext]:
     """The critic in new units, its minibatches, the actor's states and the new rollout's test."""
     assert nac.parts is not None and nac.gamma is not None
     key, fresh_key, replay_key, step_key = jax.random.split(
@@ -249,7 +252,14 @@ def _targets(
 
     check = CriticCheck.of(critic, policy.actor, fresh, nac.gamma, fresh_key)
     signals = Signals(rewards, has_terminated, novelty, jax.random.key_data(key))
-    return rescaled, minibatches, _actor_states(steps), check, signals, step_key
+    return (
+        rescaled,
+        minibatches,
+        _actor_states(steps),
+        check,
+        signals,
+        StepContext(progress, step_key, last_step),
+    )
 
 
 def _actor_states(steps: Transitions) -> Batch:

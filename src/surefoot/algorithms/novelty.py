@@ -52,10 +52,11 @@ class Novelty(NamedTuple):
         )
 
     def bonus(self, steps: Transitions, weight: ScalarLike) -> PerStep:
-        """For each successor. Its std is `weight` times the rewards' if they are rare, and its mean
+        """For each successor. Its std is `weight` times the rewards' mean deviation, and its mean
         is zero, so that it neither pays for staying alive nor for ending an episode."""
         rewards = Moments.of(steps.reward, steps.valid)
-        unit = jnp.where(rewards.scale > 0, rewards.scale, jnp.abs(rewards.mean))
+        deviation = masked_mean(jnp.abs(steps.reward - rewards.mean), steps.valid)
+        unit = jnp.where(rewards.scale > 0, deviation, jnp.abs(rewards.mean))
         weight = weight * jnp.where(self.rarity > _NEW_RARITY_SHARE, self.rarity, 0)
 
         def computed() -> PerStep:

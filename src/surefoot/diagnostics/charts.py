@@ -55,7 +55,8 @@ def charts_of(view: RunView) -> list[Chart]:
 
     is_episodic = log.between("episode_return").size > 0
     score = lines(episode_return="training return") if is_episodic else lines(reward="reward")
-    noise = lines(_NOISY_POINTS, grad_norm_sq="signal, ‖∇J‖²", grad_variance="noise, σ²")
+    labels = {"grad_norm_sq": "signal, ‖∇J‖²", "grad_variance": "noise, σ²"}
+    noise = lines(_NOISY_POINTS, **labels, critic_bias="the critic's bias, ‖b‖²")
     reached = [
         _line("mean ‖∇J‖²", steps[shown], running[shown], _COLOURS[0]),
         *limit * bool(bound["bound"]),

@@ -113,7 +113,8 @@ def _step_too_small(log: RunLog) -> Finding | None:
 def _noise_dominated(log: RunLog) -> Finding | None:
     steps, batch, copies = log.rows[-1]["step"], log.batch, log.settings["num_envs"]
     scale = log.median("noise_scale")
-    if np.isnan(log.median("grad_variance")) or scale < _NOISY * batch:
+    is_replayed = log.takes("replay_ratio")  # then a rollout is not the gradient's batch
+    if is_replayed or np.isnan(log.median("grad_variance")) or scale < _NOISY * batch:
         return None
     # Near an optimum the signal vanishes too, and nothing is wrong.
     usual = min(defaults.usual_batch(steps), steps)

@@ -16,12 +16,24 @@ _LARGEST = 1e60  # so that squares cannot overflow
 _RESOLUTION = 2.0**-46  # a spread below this share of the mean is rounding
 _USUAL_STDS = 20
 _TRIMMED_SHARE = 1 / 32  # of a batch's distinct values, at each end
+_EVEN_ROWS = 1024  # the first ones, which count alike
 _FENCE = 4  # trimmed ranges
 
 _NARROW, _RECOVERED, _TYPICAL = 0.1, 1.5, 4.0  # a streak's range, in stds
 _STREAK_BATCHES, _STREAK_SHARE = 4, 1 / 8
-_RECOVERY_RATE = 0.2  # of the gap in log std, for each batch
 _RECOVERING = 1e30  # a streak that is long enough whatever the count
+
+
+class Pace(NamedTuple):
+    """How fast the statistics follow the data."""
+
+    recency: float = 0.0
+    """A row's weight is about its place in the run, from 0 to 1, to this power."""
+    recovery: float = 0.2
+    """The share of the gap in log std that a batch closes, after a change of scale."""
+
+
+USUAL_PACE = Pace()
 
 
 class RunningStats(NamedTuple):
@@ -49,7 +61,7 @@ class RunningStats(NamedTuple):
         """In a form that passes through JAX unrounded."""
         return np.array(self).view(np.uint32)
 
-    def update(self, values: NDArray[np.generic]) -> Self:
+    def update(self, values: NDArray[np.generic], pace: Pace = USUAL_PACE) -> Self:
         """`values` is [rows, features], with at least one row."""
         columns = np.array(values.T, np.float64, order="C").clip(-_LARGEST, _LARGEST)
         columns.sort()
@@ -58,8 +70,14 @@ class RunningStats(NamedTuple):
         before: Any = self.rows, self.mean, self.std
         merged: Any = Moments(*before).merge(Moments(*self._inliers(columns, batch)))
         std = np.where(merged.std > _RESOLUTION * np.abs(merged.mean), merged.std, 0)
-        updated = self._replace(rows=merged.count, mean=merged.mean, std=std, strays=strays)
-        return updated._with_streak(batch, len(values))._recovered(len(values))
+        # A count that grows more slowly leaves a larger share to each new batch.
+        uncounted = (
+            (merged.count - self.rows) * (self.rows > _EVEN_ROWS) * (1 - 1 / (1 + pace.recency))
+        )
+        updated = self._replace(
+            rows=merged.count - uncounted, mean=merged.mean, std=std, strays=strays
+        )
+        return updated._with_streak(batch, len(values))._recovered(len(values), pace)
 
     def _drop_first_stray(self, columns: Floats) -> Floats:
         """A constant has no spread to judge a glitch by, so it must vary twice to count."""
@@ -101,7 +119,7 @@ class RunningStats(NamedTuple):
             streak_high=np.where(goes_on, high, batch.high),
         )
 
-    def _recovered(self, rows: int) -> Self:
+    def _recovered(self, rows: int, pace: Pace) -> Self:
         """After a long streak the past is forgotten, by steps that a policy can follow."""
         width = self.streak_high - self.streak_low
         centre = self.streak_low + width / 2
@@ -109,9 +127,16 @@ class RunningStats(NamedTuple):
         is_due &= width > _RESOLUTION * np.abs(centre)
         if not is_due.any():
             return self
-        shrink = (width / np.where(is_due, _TYPICAL * self.std, 1)) ** _RECOVERY_RATE
-        mean = centre + (self.mean - centre) * shrink * (1 - _RECOVERY_RATE)
-        changed: Any = rows, mean, self.std * shrink, _RECOVERING, *self[4:]
+        shrink = (width / np.where(is_due, _TYPICAL * self.std, 1)) ** pace.recovery
+        mean = centre + (self.mean - centre) * shrink * (1 - pace.recovery)
+        # Unless old rows fade anyway, the count starts again, or they would outweigh new ones.
+        changed: Any = (
+            self.rows if pace.recency else rows,
+            mean,
+            self.std * shrink,
+            _RECOVERING,
+            *self[4:],
+        )
         return type(self)(*(np.where(is_due, *pair) for pair in zip(changed, self, strict=True)))
 
 

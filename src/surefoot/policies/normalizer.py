@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Scalar, UInt32
 from surefoot.envs.observations import Features, Observations, Pixels, StoredObs
 from surefoot.envs.spaces import Image
 from surefoot.math.arrays import LARGEST, array_module, broadcast_rows, clip
-from surefoot.math.running_stats import RunningStats
+from surefoot.math.running_stats import USUAL_PACE, Pace, RunningStats
 from surefoot.math.trees import pytree
 
 _KNEE = 5.0  # in stds
@@ -68,8 +68,8 @@ class Standardizer:
             scaled = centred * broadcast_rows(self.scale, values)
         return compressed(scaled, _KNEE, self.tail).astype("float32")
 
-    def update(self, raw: Any) -> Self:
-        stats = RunningStats.from_bits(self.stats).update(raw)
+    def update(self, raw: Any, pace: Pace = USUAL_PACE) -> Self:
+        stats = RunningStats.from_bits(self.stats).update(raw, pace)
         size = np.where(stats.std > 0, stats.std, np.abs(stats.mean) + (stats.mean == 0))
         unit = np.exp2(-_UNIT_BITS * np.trunc(np.log2(size) / _UNIT_BITS).clip(-2, 2))
         mean, size = stats.mean * unit, np.maximum(size * unit, 4 / LARGEST)
@@ -146,10 +146,10 @@ class Normalizer:
         pixels = tuple(scale(*image) for scale, image in images)
         return Features(observations.vector(stored, values), pixels)
 
-    def update(self, observations: Observations, raw: StoredObs) -> Self:
+    def update(self, observations: Observations, raw: StoredObs, pace: Pace = USUAL_PACE) -> Self:
         """With these rows added, which are NumPy's."""
         images = zip(self.images, observations.of_kind(Image, raw), strict=True)
-        boxes = self.boxes.update(observations.box_values(raw)) if self.boxes else None
+        boxes = self.boxes.update(observations.box_values(raw), pace) if self.boxes else None
         return type(self)(boxes, tuple(scale.update(*image) for scale, image in images))
 
 

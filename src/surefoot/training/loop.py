@@ -18,6 +18,7 @@ from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
+from surefoot.math.running_stats import USUAL_PACE, Pace
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
 from surefoot.rollout.episodes import Episode, EpisodeTracker
@@ -31,6 +32,8 @@ from surefoot.training.random_streams import Stream, env_seeds, generator
 
 _MEASURE_EVERY = 6  # updates
 _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
+# Scaling forgets the first disasters as a replay does, and in smaller steps, for smaller batches.
+_OFF_POLICY_PACE = Pace(recency=5, recovery=0.01)
 # A trained policy needs neither the longest steps nor the widest search.
 _WARM_START_SCHEDULE = Schedule(value=0.5)
 
@@ -255,7 +258,8 @@ class TrainingLoop:
         normalizer = policy.normalizer
         if rows.valid.any():
             sample = devices.sample_obs(trajectory.obs, rows.valid, most)
-            normalizer = normalizer.update(policy.observations, sample)
+            pace = _OFF_POLICY_PACE if self._traits.off_policy else USUAL_PACE
+            normalizer = normalizer.update(policy.observations, sample, pace)
         has_masks = rows.mask is not None and not rows.mask.all()
         saw_masks = np.array(has_masks or policy.saw_masks)
         return devices.place({"normalizer": normalizer, "saw_masks": saw_masks})
