@@ -69,6 +69,7 @@ PLANTS = [
     *_on(
         "noise-dominated",
         (CARTPOLE, BALANCE, PENDULUM),
+        algo="kfac",
         num_envs=4,
         rollout_steps=4,
         wrappers=[_NoisyRewards],

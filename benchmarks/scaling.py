@@ -29,6 +29,7 @@ def throughput(**settings: Any) -> float:
     """Steps a second, as a median over five updates after the first two."""
     run = surefoot.train(
         "CartPole-v1",
+        algo="kfac",
         wrappers=[Waiting],
         eval_episodes=0,
         callback=lambda row: row["update"] == 7,
@@ -51,7 +52,7 @@ def costs(env: str, steps: int) -> str:
     EnvWorkers.play = weighed
     with tempfile.TemporaryDirectory() as folder:
         alone = {"workers": 0, "eval_episodes": 0, "callback": lambda row: row["update"] == 12}
-        run = surefoot.train(env, steps=steps, out=folder, **alone)
+        run = surefoot.train(env, algo="kfac", steps=steps, out=folder, **alone)
         spent = RunFolder(folder).read_checkpoint()["metrics"]["times"]
     EnvWorkers.play = play
     batch, (weights, rows) = run.settings.num_envs * run.settings.rollout_steps, sizes[-1]
