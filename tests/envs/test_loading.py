@@ -88,7 +88,7 @@ def test_env_kwargs_reach_the_env():
 def test_gymnax_bootstraps_at_its_time_limit():
     pytest.importorskip("gymnax")
     settings = {"env_kwargs": {"max_steps_in_episode": 4}, "gamma": 0.8, "rollout_steps": 16}
-    run = surefoot.train("gymnax/CartPole-v1", steps=8000, **settings)
+    run = surefoot.train("gymnax/CartPole-v1", algo="kfac", steps=8000, **settings)
     assert run.evaluation.returns == (4,) * 20
     assert run.value(np.zeros(4)) == pytest.approx(5, rel=0.03)
 

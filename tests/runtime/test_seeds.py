@@ -116,7 +116,7 @@ def test_seeds_that_fail_at_once_leave_the_name_free(tmp_path):
 
 
 def test_ctrl_c_saves_every_seed(tmp_path):
-    line = f"-m surefoot train CartPole-v1 --seeds 3 --steps 200k --out {tmp_path}"
+    line = f"-m surefoot train CartPole-v1 --algo kfac --seeds 3 --out {tmp_path}"
     with subprocess.Popen([sys.executable, *line.split()], stdout=subprocess.PIPE) as process:
         next(line for line in process.stdout if b"%" in line)
         process.send_signal(signal.SIGINT)

@@ -27,7 +27,8 @@ from tests.toy_envs import Constant, Counting, JaxCounting
     ids=str,
 )
 def test_the_default_batch_shrinks_as_the_spaces_grow(seen, acted, batch):
-    rollout = Plan.of(open_env(partial(Constant, seen, acted)), surefoot.Settings()).rollout
+    settings = surefoot.Settings(algo="kfac")
+    rollout = Plan.of(open_env(partial(Constant, seen, acted)), settings).rollout
     assert rollout.num_envs * rollout.length == pytest.approx(batch, rel=0.03)
 
 

@@ -97,7 +97,7 @@ def altered(obs=lambda value, step: value, reward=lambda value, step: value):
     ids=["late glitch", "sentinel", "timestamp", "new units", "freak", "huge", "new reward units"],
 )
 def test_outliers_offsets_and_changes_of_scale_are_survived(env, unit):
-    assert surefoot.train(env, steps=16_000, gamma=0.5).evaluation.mean / unit > 9
+    assert surefoot.train(env, algo="kfac", steps=16_000, gamma=0.5).evaluation.mean / unit > 9
 
 
 def test_the_critics_replay_holds_the_last_rollouts_raw(tmp_path):

@@ -131,7 +131,7 @@ def test_a_logged_key_that_never_appears_is_pointed_out():
         surefoot.train(Counting, steps=32, log_info="agee", **SMALL)
 
 
-@pytest.mark.parametrize("algo", ["auto", "ppo"])
+@pytest.mark.parametrize("algo", ["kfac", "ppo"])
 def test_given_steps_are_obeyed(algo):
     train = partial(surefoot.train, "CartPole-v1", algo=algo, steps=10_000, eval_episodes=0)
     rates = [row["step_size"] for row in train(learning_rate=0.003).metrics]

@@ -113,7 +113,7 @@ def test_the_best_policy_is_the_one_that_earned_the_most(tmp_path):
 
 def test_fine_tuning_starts_from_the_policy_and_its_critic(tmp_path):
     env = partial(identity, Box(2, 4, (1,)))
-    first = surefoot.train(env, steps=16_000, gamma=0.5, out=tmp_path)
+    first = surefoot.train(env, algo="kfac", steps=16_000, gamma=0.5, out=tmp_path)
     tuned = surefoot.train(
         env, steps=16_000, gamma=0.5, start_from=tmp_path, callback=lambda _: True
     )

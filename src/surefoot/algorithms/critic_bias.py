@@ -40,7 +40,7 @@ class CriticCheck(NamedTuple):
 
     @classmethod
     def of(
-        cls, critic: QCritic, actor: Actor, steps: Transitions, gamma: float, key: PRNGKeyArray
+        cls, critic: QCritic, actor: Actor, steps: Transitions, gamma: Scalar, key: PRNGKeyArray
     ) -> Self:
         """G follows the rewards to the end of the rollout, and the critic from there."""
         actions, (next_key, own_key) = actor.actions, jax.random.split(key)

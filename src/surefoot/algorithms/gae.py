@@ -31,14 +31,16 @@ class GAE:
     gae_lambda: float
     continuing_gamma: float | None = None
     """The discount until an episode has terminated. Without terminations any horizon is safe. With
-    them, a near one hides an ending and a far one lets it outweigh every other difference."""
+    them, a near one hides an ending and a far one lets it outweigh every other difference.
+    None keeps `gamma` whatever the run shows."""
 
     is_unbiased = False
 
-    def given(self, has_terminated: Scalar) -> Self:
+    def given(self, has_terminated: Scalar, is_immediate: Scalar) -> Self:
         if self.continuing_gamma is None:
             return self
-        return replace(self, gamma=jnp.where(has_terminated, self.gamma, self.continuing_gamma))
+        gamma = jnp.where(has_terminated, self.gamma, self.continuing_gamma)
+        return replace(self, gamma=jnp.where(is_immediate, 0, gamma))
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         assert critic is not None

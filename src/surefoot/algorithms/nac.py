@@ -19,6 +19,8 @@ from surefoot import checks
 from surefoot.algorithms import defaults
 from surefoot.algorithms.batch import Batch, Transitions
 from surefoot.algorithms.critic_bias import CriticCheck, CriticStats
+from surefoot.algorithms.horizon import USUAL_STEPS, Horizon
+from surefoot.algorithms.influence import Influence
 from surefoot.algorithms.kfac import AmortizedKroneckerFactors
 from surefoot.algorithms.natural_gradient import ConjugateGradient
 from surefoot.algorithms.novelty import Novelty, are_rewards_rare
@@ -52,7 +54,14 @@ class Signals(NamedTuple):
     rewards: RewardRange
     has_terminated: Scalar
     novelty: Novelty
+    horizon: Horizon
+    influence: Influence
     key: Array
+
+    @property
+    def gamma(self) -> Scalar:
+        steps = self.horizon.steps(jnp.maximum(self.has_terminated, self.novelty.rarity))
+        return jnp.where(self.influence.is_immediate, 0, 1 - 1 / steps)
 
 
 class NACState(NamedTuple):
@@ -132,7 +141,7 @@ class NAC:
         rule = QStep.rule_for(self.target_kl, initial_kl, self.step_gain)
         first = max(math.exp(initial_log_std(task.env.actions.continuous or 1)), 0.2)
         noise = min(self.max_noise[0], first), self.max_noise[1]
-        gamma = task.env.mdp.gamma if task.env.mdp else 0.99
+        gamma = task.env.mdp.gamma if task.env.mdp else None
         return replace(
             self,
             gamma=gamma if self.gamma is None else self.gamma,
@@ -202,6 +211,7 @@ def _first_state(
     seed: Scalar,
 ) -> NACState:
     actor, key = policy.actor, jax.random.key_data(jax.random.key(seed))
+    measured = novelty, Horizon.create(example.valid.shape[1]), Influence.create(policy)
     return NACState(
         policy,
         PolicyValue(critic, actor),
@@ -209,7 +219,7 @@ def _first_state(
         parts.step.init(actor),
         parts.stats.init(actor, example.valid.shape),
         optax.tree.zeros_like(actor),
-        Signals(RewardRange.empty(), jnp.bool(False), novelty, key),
+        Signals(RewardRange.empty(), jnp.bool(False), *measured, key),
     )
 
 
@@ -224,7 +234,7 @@ def _targets(
     progress: Progress,
 ) -> tuple[QCritic, Examples, Batch, CriticCheck, Signals, StepContext]:
     """The critic in new units, its minibatches, the actor's states and the new rollout's test."""
-    assert nac.parts is not None and nac.gamma is not None
+    assert nac.parts is not None
     key, fresh_key, replay_key, step_key = jax.random.split(
         jax.random.wrap_key_data(signals.key), 4
     )
@@ -235,23 +245,29 @@ def _targets(
     has_terminated = signals.has_terminated | fresh.terminated.any()
     is_rare = are_rewards_rare(steps, policy.actions, has_terminated)
     novelty = signals.novelty.add(fresh, is_rare, progress.update)
+    measured = novelty, signals.horizon.add(fresh), signals.influence.add(policy.actor, fresh)
+    signals = Signals(rewards, has_terminated, *measured, jax.random.key_data(key))
 
     fading = jnp.maximum(1 - (1 - progress.remaining) / _NOVELTY_SPAN, 0)
     steps = steps._replace(reward=steps.reward + novelty.bonus(steps, nac.novelty * fading))
     # Doubt keeps a policy from what may end its episode, but would also hide a rare reward.
     pessimism = has_terminated * (1 - novelty.rarity)
     values = ActionValues.of(critic, policy.actor, steps, pessimism, replay_key)
-    target = values.returns(steps, nac.gamma, nac.trace_decay, nac.correction)
+    gamma = signals.gamma if nac.gamma is None else jnp.float32(nac.gamma)
+    # A far horizon needs longer traces, or its values would take too many updates to spread.
+    nearness = jnp.minimum(USUAL_STEPS * (1 - gamma), 1)
+    lambda_, correction = 1 - nearness * (1 - nac.trace_decay), nearness * nac.correction
+    target = values.returns(steps, gamma, lambda_, correction)
     # While every reward is the same, the targets' own spread is only the critic's noise.
     least_std = masked_mean(jnp.abs(steps.reward), steps.valid)
     rescaled = critic.with_gains_for(steps.features, steps.valid)
     rescaled = rescaled.in_units_of(target, least_std, values.valid)
+    rescaled = rescaled.raised_by(masked_mean(target - values.taken, values.valid))
     minibatches = nac.parts.regression.minibatches(
         Examples.of(rescaled, steps, target, values.valid)
     )
 
-    check = CriticCheck.of(critic, policy.actor, fresh, nac.gamma, fresh_key)
-    signals = Signals(rewards, has_terminated, novelty, jax.random.key_data(key))
+    check = CriticCheck.of(critic, policy.actor, fresh, gamma, fresh_key)
     return (
         rescaled,
         minibatches,

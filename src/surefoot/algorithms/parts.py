@@ -43,8 +43,8 @@ class Estimator(Protocol):
     def is_unbiased(self) -> bool:
         """Then the theory rests on it, and no reward is clipped."""
 
-    def given(self, has_terminated: Scalar) -> Self:
-        """This estimator for an env that has, or has not, been seen to terminate."""
+    def given(self, has_terminated: Scalar, is_immediate: Scalar) -> Self:
+        """This estimator for an env of which the run has shown these. See `Influence`."""
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:
         """The weighted `batch`, and what was measured on the way."""

@@ -46,7 +46,7 @@ class MonteCarlo:
     def is_unbiased(self) -> bool:
         return self.discounted
 
-    def given(self, has_terminated: Scalar) -> Self:
+    def given(self, has_terminated: Scalar, is_immediate: Scalar) -> Self:
         return self
 
     def estimate(self, critic: Critic | None, steps: Transitions) -> Estimate:

@@ -21,6 +21,7 @@ from surefoot.algorithms.batch import Batch, Transitions
 from surefoot.algorithms.critics import Critic, CriticRegression
 from surefoot.algorithms.gae import GAE
 from surefoot.algorithms.gradient_stats import GradientStats, GradientStatsState
+from surefoot.algorithms.influence import Influence
 from surefoot.algorithms.parts import (
     ActorOptimizer,
     Estimate,
@@ -58,8 +59,25 @@ class History(NamedTuple):
     """The last few rollouts side by side, for the critic."""
     rewards: RewardRange
     has_terminated: Scalar
+    influence: Influence | None
+    """None where γ is fixed."""
     peak_advantage: Scalar
     key: Array
+
+    def add(self, actor: Actor, steps: Transitions) -> Self:
+        history = self._replace(has_terminated=self.has_terminated | steps.terminated.any())
+        if self.influence is None:
+            return history
+        influence = self.influence.add(actor, steps)
+        # Advantages at another horizon have another size.
+        peak = self.peak_advantage * (influence.is_immediate == self.influence.is_immediate)
+        return history._replace(influence=influence, peak_advantage=peak)
+
+    def adapted(self, estimator: Estimator) -> Estimator:
+        """With the discount that the run so far calls for."""
+        if self.influence is None:
+            return estimator
+        return estimator.given(self.has_terminated, self.influence.is_immediate)
 
 
 class PolicyGradientState(NamedTuple):
@@ -125,7 +143,7 @@ class PolicyGradient(ABC):
             _estimate, estimator, policy, critic, history, last_step, trajectory, progress
         )
         if critic and regression:
-            data = policy, fitted, history.has_terminated, context.progress.remaining, fit_key
+            data = policy, fitted, history, context.progress.remaining, fit_key
             fitting = executor.submit(_fit_critic, (estimator, regression), critic, adam, *data)
         if executor.measure:
             known = stats_state, policy.actor, estimate, context
@@ -151,7 +169,7 @@ class PolicyGradient(ABC):
         gae_lambda = gae_lambda if self.gae_lambda is None else self.gae_lambda
         gamma = self._gamma(task)
         continuing = defaults.gamma(task.steps, terminates=False, time_limit=task.env.time_limit)
-        is_fixed = self.gamma is not None or task.env.mdp or continuing == gamma
+        is_fixed = self.gamma is not None or task.env.mdp
         return GAE(gamma, gae_lambda, None if is_fixed else continuing)
 
     def _gamma(self, task: Task) -> float:
@@ -208,6 +226,8 @@ def _first_state(
         rows = _for_critic(example)
         replay = jax.tree.map(lambda leaf: jnp.hstack([leaf] * (1 + regression.replayed)), rows)
     key = jax.random.key_data(jax.random.key(seed))
+    is_measured = isinstance(parts.estimator, GAE) and parts.estimator.continuing_gamma
+    influence = Influence.create(policy) if is_measured else None
     return PolicyGradientState(
         policy,
         critic,
@@ -215,7 +235,7 @@ def _first_state(
         parts.optimizer.init(actor),
         parts.stats.init(actor, example.valid.shape),
         optax.tree.zeros_like(actor),
-        History(replay, RewardRange.empty(), jnp.bool(False), jnp.float32(0), key),
+        History(replay, RewardRange.empty(), jnp.bool(False), influence, jnp.float32(0), key),
     )
 
 
@@ -239,14 +259,14 @@ def _estimate(
         reward, rewards = rewards.clip(reward, trajectory.valid)
     trajectory = trees.shard(trajectory._replace(reward=reward), axis=1)
     steps, fitted = Transitions.of(trajectory, policy), _for_critic(trajectory)
-    has_terminated = history.has_terminated | steps.terminated.any()
-    estimate = estimator.given(has_terminated).estimate(critic, steps)
+    history = history.add(policy.actor, steps)._replace(rewards=rewards)
+    estimate = history.adapted(estimator).estimate(critic, steps)
     scale, peak = _advantage_scale(estimate.batch, history.peak_advantage, rewards, progress)
     context = StepContext(jax.tree.map(jnp.asarray, progress), step_key, last_step, scale)
     if history.replay is not None:
         kept = trees.take(history.replay, (slice(None), slice(steps.valid.shape[1], None)))
         fitted = trees.shard(jax.tree.map(lambda *both: jnp.hstack(both), kept, fitted), axis=1)
-    history = History(None, rewards, has_terminated, peak, jax.random.key_data(key))
+    history = history._replace(replay=None, peak_advantage=peak, key=jax.random.key_data(key))
     return estimate, context, history, fitted, fit_key
 
 
@@ -268,12 +288,12 @@ def _fit_critic(
     adam: optax.OptState,
     policy: Policy,
     rollouts: Trajectory,
-    has_terminated: Scalar,
+    history: History,
     remaining: ScalarLike,
     key: PRNGKeyArray,
 ) -> tuple[Critic, optax.OptState]:
     (estimator, regression), steps = parts, Transitions.of(rollouts, policy)
-    targets_for = partial(estimator.given(has_terminated).value_targets, steps=steps)
+    targets_for = partial(history.adapted(estimator).value_targets, steps=steps)
     return regression.fit(critic, adam, steps.features, steps.valid, targets_for, remaining, key)
 
 

@@ -27,7 +27,7 @@ from surefoot.policies.policy import Actor, Policy
 
 _MEMBERS = 2
 _ACTION_GAIN = 2.0  # gives a bounded action about the spread of a standardized observation
-_MAX_PREDICTED = 512
+_MAX_PREDICTED = 128
 _NEW_TARGETS_SHARE, _NEW_GAINS_SHARE = 0.1, 0.02
 _USUAL_DEVIATION = 0.6  # mean over root mean square; a Gaussian's is 0.8
 
@@ -140,6 +140,10 @@ class QCritic:
 
         members = tuple(map(rescaled, self.members))
         return replace(self, members=members, targets=Moments(old.count + 1, mean, std))
+
+    def raised_by(self, amount: Scalar) -> Self:
+        """With this added to every Q. Gradient steps would take many updates to do as much."""
+        return replace(self, targets=replace(self.targets, mean=self.targets.mean + amount))
 
     def with_gains_for(self, features: Features, valid: Bool[Array, "*rows"]) -> Self:
         if not len(self.gains):

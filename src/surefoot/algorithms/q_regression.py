@@ -64,11 +64,12 @@ class ActionValues(NamedTuple):
         return cls(taken, following, chained, valid)
 
     def returns(
-        self, steps: Transitions, gamma: ScalarLike, lambda_: float, correction: float
+        self, steps: Transitions, gamma: ScalarLike, lambda_: ScalarLike, correction: ScalarLike
     ) -> PerStep:
         discount = jnp.where(steps.terminated, 0, gamma)
         values = self.following, _next_row(self.taken)
-        return q_lambda_returns(steps.reward, discount, *values, lambda_ * self.chained, correction)
+        lambdas = jnp.where(self.chained, lambda_, 0)
+        return q_lambda_returns(steps.reward, discount, *values, lambdas, correction)
 
 
 def _next_row(rows: Array) -> Array:

@@ -38,7 +38,7 @@ def q_lambda_returns(
     next_value: PerStep,
     next_q: PerStep,
     lambdas: PerStep,
-    correction: float,
+    correction: ScalarLike,
 ) -> PerStep:
     """G_t = r_t + discount_t (V_{t+1} + λ_t (G_{t+1} − V_{t+1} − correction × A_{t+1})).
 

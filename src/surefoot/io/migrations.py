@@ -54,8 +54,8 @@ def upgrade_checkpoint(saved: dict[str, Any]) -> dict[str, Any]:
     _upgrade_normalizer(best, "normalizer.", layout["observation_space"])
     if "critic.targets.variance" in state:
         state["critic.targets.std"] = np.asarray(np.sqrt(state.pop("critic.targets.variance")))
-    # The critic's replay held scaled observations, and now holds raw ones.
-    afresh = "history.replay.", "history.rewards."
+    # The critic's replay held scaled observations, and now holds raw ones. The rest are new.
+    afresh = "history.replay.", "history.rewards.", "history.influence."
     state = {name: array for name, array in state.items() if not name.startswith(afresh)}
     for name in state:
         if name.startswith("actor_optimizer.adam.1.mu."):  # PPO ascended, and now descends a loss

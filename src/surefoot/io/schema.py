@@ -16,6 +16,8 @@ from jax.tree_util import DictKey, GetAttrKey
 
 from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.gradient_stats import GradientStatsState, MovingAverage
+from surefoot.algorithms.horizon import Horizon, StageRewards
+from surefoot.algorithms.influence import Influence
 from surefoot.algorithms.kronecker import Factors
 from surefoot.algorithms.nac import NACState, Signals
 from surefoot.algorithms.novelty import Novelty
@@ -53,7 +55,8 @@ _CHILDREN: dict[type, str] = {
     LSTM: "gates",
     Critic: "network targets",
     PolicyGradientState: "policy critic critic_optimizer actor_optimizer stats last_step history",
-    History: "replay rewards has_terminated peak_advantage key",
+    History: "replay rewards has_terminated influence peak_advantage key",
+    Influence: "sums squares",
     RewardRange: "largest recent",
     Trajectory: "obs action reward next_obs terminated truncated abandoned valid info "
     "correlation mask memory next_memory",
@@ -64,7 +67,9 @@ _CHILDREN: dict[type, str] = {
     Factors: "inputs scores",
     PPOState: "adam rate",
     NACState: "policy critic critic_fits actor_optimizer stats last_step signals",
-    Signals: "rewards has_terminated novelty key",
+    Signals: "rewards has_terminated novelty horizon influence key",
+    Horizon: "stretch ages longest_episode early late",
+    StageRewards: "first recent",
     Novelty: "frequencies phases moment rarity",
     PolicyValue: "q actor",
     QCritic: "members targets gains",
