@@ -123,7 +123,7 @@ class ComputeSettings:
 @dataclass(frozen=True, kw_only=True)
 class LearningSettings:
     gamma: float | None = _setting(checks.real(0, 1))
-    """Discount. Left out, from 0.99 to 0.999 as the budget grows, or 0.99 in nac."""
+    """Discount. Left out, it follows the budget and what the run shows of the env."""
     replay_ratio: float | None = _setting(checks.real(0, 1024, exclusive=True))
     """Replayed steps that nac's critic fits for each env step. Left out, 24, and less past 200k."""
     gae_lambda: float | None = _setting(checks.real(0, 1))

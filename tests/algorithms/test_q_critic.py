@@ -67,7 +67,7 @@ def test_a_successors_value_counts_only_its_legal_options():
     vector = jnp.ones((3, 1, 2))
     mask = jnp.eye(3, dtype=bool)[:, None]
     steps = transitions(vector, jnp.arange(3)[:, None, None], jnp.zeros((3, 1)), mask)
-    values = ActionValues.of(critic, policy.actor, steps, 0, KEY)
+    values = ActionValues.of(critic, policy.actor, steps, KEY)
     np.testing.assert_allclose(values.following[:2], values.taken[1:], rtol=1e-5)
     assert values.valid[:, 0].tolist() == [True, True, False]
 

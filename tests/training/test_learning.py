@@ -67,20 +67,19 @@ def test_units_do_not_change_the_result(algo):
 
 def altered(obs=lambda value, step: value, reward=lambda value, step: value):
     """The identity task, whose best return is 10, as seen through functions of a shared clock."""
-    clock = itertools.count()
 
     class Altered(gym.Wrapper):
         observation_space = Box(-np.inf, np.inf, (1,), np.float64)
 
         def reset(self, **options):
             seen, info = self.env.reset(**options)
-            return obs(seen.astype(float), next(clock)), info
+            return obs(seen.astype(float), next(self.clock)), info
 
         def step(self, action):
-            (seen, paid, *rest), step = self.env.step(action), next(clock)
+            (seen, paid, *rest), step = self.env.step(action), next(self.clock)
             return obs(seen.astype(float), step), reward(paid, step), *rest
 
-    return lambda: Altered(identity(Box(2, 4, (1,))))
+    return Altered
 
 
 @pytest.mark.parametrize(
@@ -96,8 +95,11 @@ def altered(obs=lambda value, step: value, reward=lambda value, step: value):
     ],
     ids=["late glitch", "sentinel", "timestamp", "new units", "freak", "huge", "new reward units"],
 )
-def test_outliers_offsets_and_changes_of_scale_are_survived(env, unit):
-    assert surefoot.train(env, algo="kfac", steps=16_000, gamma=0.5).evaluation.mean / unit > 9
+@pytest.mark.parametrize(("algo", "least"), [("kfac", 9), ("nac", 8)])  # a replay forgets slowly
+def test_outliers_offsets_and_changes_of_scale_are_survived(env, unit, algo, least):
+    env.clock = itertools.count()
+    run = surefoot.train(lambda: env(identity(Box(2, 4, (1,)))), algo=algo, steps=16_000, gamma=0.5)
+    assert run.evaluation.mean / unit > least
 
 
 def test_the_critics_replay_holds_the_last_rollouts_raw(tmp_path):

@@ -44,7 +44,7 @@ class CriticCheck(NamedTuple):
     ) -> Self:
         """G follows the rewards to the end of the rollout, and the critic from there."""
         actions, (next_key, own_key) = actor.actions, jax.random.split(key)
-        values = ActionValues.of(critic, actor, steps, 0, next_key)
+        values = ActionValues.of(critic, actor, steps, next_key)
         valid, returns = values.valid, values.returns(steps, gamma, lambda_=1, correction=1)
         noise = jax.random.normal(own_key, (*valid.shape, actions.continuous))
         usual = ActionInput.expected(actions, actor(steps.features), noise)

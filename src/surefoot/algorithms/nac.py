@@ -45,6 +45,8 @@ from surefoot.rollout.trajectory import Trajectory
 
 _SEGMENT_STEPS, _MINIBATCH_SIZE, _ACTOR_STATES = 16, 128, 256
 _RECENCY, _WINDOW = 3.0, 0.5
+# The critic values choices that are nearly greedy, or it would shun places where exploring is dear.
+_SHARPNESS = 4.0
 _NOVELTY_SPAN = 0.6  # of the budget
 
 
@@ -108,7 +110,7 @@ class NAC:
     """For continuous actions, the entropy's first and last weight as a share of Q's usual slope."""
     max_noise: tuple[float, float] = (1.0, 0.15)
     """The first and last limit on their std, after tanh. The first is at most the actor's own."""
-    entropy: tuple[float, float] = (0.7, 0.1)
+    entropy: tuple[float, float] = (0.8, 0.2)
     """For choices, the first and last entropy as a share of the most that they could have."""
     replay_bytes: int = 2**29
     """The most memory that the replay takes."""
@@ -252,12 +254,12 @@ def _targets(
     steps = steps._replace(reward=steps.reward + novelty.bonus(steps, nac.novelty * fading))
     # Doubt keeps a policy from what may end its episode, but would also hide a rare reward.
     pessimism = has_terminated * (1 - novelty.rarity)
-    values = ActionValues.of(critic, policy.actor, steps, pessimism, replay_key)
+    values = ActionValues.of(critic, policy.actor, steps, replay_key, pessimism, _SHARPNESS)
     gamma = signals.gamma if nac.gamma is None else jnp.float32(nac.gamma)
     # A far horizon needs longer traces, or its values would take too many updates to spread.
     nearness = jnp.minimum(USUAL_STEPS * (1 - gamma), 1)
     lambda_, correction = 1 - nearness * (1 - nac.trace_decay), nearness * nac.correction
-    target = values.returns(steps, gamma, lambda_, correction)
+    target = values.returns(steps, gamma, lambda_ * values.agreement, correction)
     # While every reward is the same, the targets' own spread is only the critic's noise.
     least_std = masked_mean(jnp.abs(steps.reward), steps.valid)
     rescaled = critic.with_gains_for(steps.features, steps.valid)

@@ -49,12 +49,14 @@ class ActionInput(NamedTuple):
         return cls(_squashed(actions, sample[..., :size]) if size else None, options)
 
     @classmethod
-    def expected(cls, actions: Actions, distribution: Distribution, noise: Array) -> Self:
+    def expected(
+        cls, actions: Actions, distribution: Distribution, noise: Array, sharpness: float = 1
+    ) -> Self:
         """Every option, and one Gaussian sample. Both are differentiable in the distribution."""
         gaussian, categorical = parts_of(distribution)
         return cls(
             gaussian and _squashed(actions, gaussian.sample(noise)),
-            categorical and jax.nn.softmax(categorical.logits),
+            categorical and jax.nn.softmax(sharpness * categorical.logits),
         )
 
 

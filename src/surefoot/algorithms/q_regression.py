@@ -39,6 +39,8 @@ class ActionValues(NamedTuple):
     chained: Flags
     """The next row is the next step of this episode."""
     valid: Flags
+    agreement: PerStep
+    """The chance that the valued policy makes the next row's choices. One where there are none."""
 
     @classmethod
     def of(
@@ -46,10 +48,12 @@ class ActionValues(NamedTuple):
         critic: QCritic,
         actor: Actor,
         steps: Transitions,
-        pessimism: ScalarLike,
         key: PRNGKeyArray,
+        pessimism: ScalarLike = 0,
+        sharpness: float = 1,
     ) -> Self:
-        """A `pessimism` of 1 takes the smaller of the members' values for s′, and 0 their mean."""
+        """A `pessimism` of 1 takes the smaller of the members' values for s′, and 0 their mean.
+        The policy that is valued has the actor's logits times `sharpness`."""
         valid, after, actions = steps.valid, steps.next_features, actor.actions
         chained = valid & ~steps.ended & _next_row(valid).at[-1].set(False)
         if (mask := steps.features.mask) is not None:
@@ -58,10 +62,13 @@ class ActionValues(NamedTuple):
             valid &= chained | steps.ended | mask.all()
             chained &= _next_row(valid)
         noise = jax.random.normal(key, (*valid.shape, actions.continuous))
-        members = critic(after, ActionInput.expected(actions, actor.step(after)[0], noise))
+        expected = ActionInput.expected(actions, actor.step(after)[0], noise, sharpness)
+        members = critic(after, expected)
         following = members.mean(0) + pessimism * (members.min(0) - members.mean(0))
-        taken = critic(steps.features, ActionInput.taken(actions, steps.action)).mean(0)
-        return cls(taken, following, chained, valid)
+        action, agreement = ActionInput.taken(actions, steps.action), jnp.ones_like(following)
+        if action.options is not None:
+            agreement = (expected.options * _next_row(action.options)).sum(-1).mean(-1)
+        return cls(critic(steps.features, action).mean(0), following, chained, valid, agreement)
 
     def returns(
         self, steps: Transitions, gamma: ScalarLike, lambda_: ScalarLike, correction: ScalarLike
