@@ -26,9 +26,9 @@ def main(
     """Print interquartile means with bootstrap intervals.
 
     Args:
-        methods: Algorithms with any settings, as in auto,gamma=0.99; the disguises reward_scale,
-            obs_scale, reward_outlier and obs_outlier; random; or the peers zoo-ppo, sb3-ppo and
-            sb3-trpo.
+        methods: Algorithms with any settings or fields, as in nac,gamma=0.99; the disguises
+            reward_scale, obs_scale, reward_outlier and obs_outlier; an earlier version, as in
+            auto@75700a6; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
         tasks: Env ids, or the suites classic, control, mujoco, mixed, memory and held-out.
         seeds: Keep these apart from the seeds that you develop on.
         steps: Left out, a suite's own budgets or else 200k, and at most 200k for a peer.

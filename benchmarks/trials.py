@@ -1,15 +1,19 @@
 """One method on one task with one seed, and the file that keeps the results."""
 
 import json
+import os
 import subprocess
+import sys
 import tempfile
 import time
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from benchmarks.commits import source_of
 from benchmarks.tasks import disguised, with_outlier
 
 PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
@@ -20,7 +24,8 @@ EVALUATION_EPISODES = 20
 
 class Trial(NamedTuple):
     method: str
-    """A peer, `random`, or an algorithm with any settings, as in `auto,gamma=0.99`."""
+    """A peer, `random`, or an algorithm with any settings or fields, as in `nac,novelty=0`. One
+    that ends in `@COMMIT` is run by that version."""
     task: str
     steps: int
     seed: int
@@ -32,6 +37,8 @@ def read_results(path: Path) -> dict[Trial, dict[str, Any]]:
 
 
 def carry_out(trial: Trial) -> dict[str, Any]:
+    if "@" in trial.method:
+        return _at_commit(trial)
     run = _peer if trial.method in PEERS else _random if trial.method == "random" else _surefoot
     return as_row(trial, run(trial))
 
@@ -55,6 +62,9 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     scale = settings.pop("reward_scale", 1)
     env = disguised(trial.task, scale, settings.pop("obs_scale", 1))
     settings |= {"steps": trial.steps, "seed": trial.seed, "eval_episodes": 0}
+    known = {each.name for each in fields(surefoot.Settings)} | {"obs_outlier", "reward_outlier"}
+    if constants := {name: settings.pop(name) for name in settings.keys() - known}:
+        algo = getattr(surefoot.algorithms, algo.upper())(**constants)
     trained_on, outliers = (
         env,
         [settings.pop(f"{kind}_outlier", None) for kind in ("obs", "reward")],
@@ -79,6 +89,15 @@ def _value(text: str) -> Any:
     return json.loads(text) if text[0] in "-0123456789" else text
 
 
+def _at_commit(trial: Trial) -> dict[str, Any]:
+    method, commit = trial.method.split("@")
+    with tempfile.TemporaryDirectory() as folder:
+        variables = os.environ | {"PYTHONPATH": source_of(commit, folder)}
+        command = [sys.executable, "-m", __name__, json.dumps(trial._replace(method=method))]
+        output = subprocess.check_output(command, env=variables)
+    return json.loads(output.splitlines()[-1]) | {"method": trial.method}
+
+
 def _peer(trial: Trial) -> dict[str, Any]:
     script = Path(__file__).parent / "peers" / "stable_baselines.py"
     with tempfile.TemporaryDirectory() as folder:
@@ -96,3 +115,7 @@ def _random(trial: Trial) -> dict[str, Any]:
         if any(env.step(env.action_space.sample())[2:4]):
             env.reset()
     return {"eval_return": float(np.mean(env.return_queue)), "seconds": 0, "episodes": []}
+
+
+if __name__ == "__main__":
+    print(json.dumps(carry_out(Trial(*json.loads(sys.argv[1])))))

@@ -12,6 +12,7 @@ from typing import Any
 
 import tyro
 
+from benchmarks.commits import source_of
 from benchmarks.speed.cases import CASES, WINDOWS
 
 _ENVIRONMENTS = {"sb3": "sb3", "sbx": "sb3", "rejax": "rejax", "rltools": "rltools"}
@@ -37,12 +38,6 @@ def median(library: str, work: dict[str, Any]) -> float:
         return statistics.median(measured(library, work))
     # The first launch fills any cache.
     return statistics.median([measured(library, work)[0] for _ in range(WINDOWS + 1)][1:])
-
-
-def source_of(commit: str, folder: str) -> str:
-    archive = subprocess.check_output(["git", "archive", commit, "src"])
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return str(Path(folder, "src"))
 
 
 def shown(rate: float) -> str:

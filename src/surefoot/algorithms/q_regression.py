@@ -66,7 +66,7 @@ class ActionValues(NamedTuple):
         members = critic(after, expected)
         following = members.mean(0) + pessimism * (members.min(0) - members.mean(0))
         action, agreement = ActionInput.taken(actions, steps.action), jnp.ones_like(following)
-        if action.options is not None:
+        if action.options is not None and expected.options is not None:
             agreement = (expected.options * _next_row(action.options)).sum(-1).mean(-1)
         return cls(critic(steps.features, action).mean(0), following, chained, valid, agreement)
 
