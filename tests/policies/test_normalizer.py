@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy.stats import zscore
 
+from surefoot.math.running_stats import RunningStats
 from surefoot.policies.layers import channels_last
+from surefoot.training.normalizer_pace import pace_for
 from tests.toy_envs import new_policy, observing
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -101,6 +103,17 @@ def test_statistics_recover_from_outliers_in_what_was_a_constant(count):
     first[:count] = 9999
     low, high = scaled(observing(BLANK, first, *(NORMAL > 0) * 1.0), in_both([0, 1]))
     assert high - low == pytest.approx([2, 2], abs=0.3)
+
+
+@pytest.mark.parametrize("off_policy", [False, True])
+def test_copies_that_settle_together_in_each_episode_keep_their_scale(off_policy):
+    episode = np.random.default_rng(0).standard_normal((60, 128, 1))
+    episode[10:] *= 1e-3
+    stats, stds = RunningStats.empty(1), []
+    for update, batch in enumerate(np.concatenate([episode] * 3), 1):
+        pace = pace_for(128 * update, update // 60 * 8, 8, update / 180, off_policy=off_policy)
+        stds.append((stats := stats.update(batch, pace)).std)
+    assert min(stds) == pytest.approx(episode.std(), rel=0.05)
 
 
 def test_a_slow_clock_is_not_mistaken_for_a_change_of_scale():

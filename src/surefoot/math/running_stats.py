@@ -31,6 +31,8 @@ class Pace(NamedTuple):
     """A row's weight is about its place in the run, from 0 to 1, to this power."""
     recovery: float = 0.2
     """The share of the gap in log std that a batch closes, after a change of scale."""
+    patience: float = 0.0
+    """The fewest rows that can show a change of scale."""
 
 
 USUAL_PACE = Pace()
@@ -123,7 +125,8 @@ class RunningStats(NamedTuple):
         """After a long streak the past is forgotten, by steps that a policy can follow."""
         width = self.streak_high - self.streak_low
         centre = self.streak_low + width / 2
-        is_due = self.streak >= np.maximum(_STREAK_BATCHES * rows, _STREAK_SHARE * self.rows)
+        least = max(_STREAK_BATCHES * rows, pace.patience)
+        is_due = self.streak >= np.maximum(least, _STREAK_SHARE * self.rows)
         is_due &= width > _RESOLUTION * np.abs(centre)
         if not is_due.any():
             return self

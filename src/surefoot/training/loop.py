@@ -18,7 +18,6 @@ from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
-from surefoot.math.running_stats import USUAL_PACE, Pace
 from surefoot.policies.policy import Policy
 from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
 from surefoot.rollout.episodes import Episode, EpisodeTracker
@@ -27,13 +26,12 @@ from surefoot.training.algorithm_adapter import for_learning, initial_state, sta
 from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.exact import ExactValues
 from surefoot.training.metrics import Metrics, settled_return
+from surefoot.training.normalizer_pace import pace_for
 from surefoot.training.plan import Plan
 from surefoot.training.random_streams import Stream, env_seeds, generator
 
 _MEASURE_EVERY = 6  # updates
 _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
-# Scaling forgets the first disasters as a replay does, and in smaller steps, for smaller batches.
-_OFF_POLICY_PACE = Pace(recency=5, recovery=0.01)
 # A trained policy needs neither the longest steps nor the widest search.
 _WARM_START_SCHEDULE = Schedule(value=0.5)
 
@@ -258,7 +256,8 @@ class TrainingLoop:
         normalizer = policy.normalizer
         if rows.valid.any():
             sample = devices.sample_obs(trajectory.obs, rows.valid, most)
-            pace = _OFF_POLICY_PACE if self._traits.off_policy else USUAL_PACE
+            counts = self._tracker.steps, self.metrics.episodes, self._rollout.num_envs
+            pace = pace_for(*counts, self.done, off_policy=self._traits.off_policy)
             normalizer = normalizer.update(policy.observations, sample, pace)
         has_masks = rows.mask is not None and not rows.mask.all()
         saw_masks = np.array(has_masks or policy.saw_masks)
