@@ -65,6 +65,7 @@ SUITES = {
         Task("benchmarks.envs:inventory_of_choices", 200_000, -1500),
         Task("Pendulum-v1", 15_000, -172),
     ),
+    # For auto,memory=1.
     "memory": (Task("popgym:popgym-RepeatPreviousEasy-v0", 300_000, 0.9),),
     # No default is developed on these.
     "held-out": (

@@ -23,7 +23,10 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
     if kind == "launch":
         found: list[float] = []
         surefoot.train(
-            env, eval_episodes=0, callback=lambda _: not found.extend(since_launch(work))
+            env,
+            algo="kfac",
+            eval_episodes=0,
+            callback=lambda _: not found.extend(since_launch(work)),
         )
         return found
     if kind == "solve":

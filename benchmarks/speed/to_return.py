@@ -30,7 +30,8 @@ def check(row):
         paused[0] += time.time() - began
     return bool(reached) or not due
 
-surefoot.train(task, steps=int(steps), seed=int(seed), eval_episodes=0, callback=check)
+budget = {"steps": int(steps), "seed": int(seed), "eval_episodes": 0}
+surefoot.train(task, algo="kfac", callback=check, **budget)
 print(reached[0] if reached else "Infinity")
 """
 _CLASSIC_STEPS, _STEPS = 100_000, 200_000
