@@ -23,7 +23,7 @@ from surefoot.training.loop import TrainingLoop
 from surefoot.training.plan import Plan
 
 _UPDATES, _WARM_UP = 32, 2
-_WORK = {"ppo": {"epochs": 4, "minibatches": 8}, "auto": {}}
+_WORK = {"ppo": {"epochs": 4, "minibatches": 8}, "kfac": {}, "nac": {}}
 
 
 class CartPole:
