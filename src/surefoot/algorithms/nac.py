@@ -106,6 +106,8 @@ class NAC:
     """The first size of the bonus for new states, beside the rewards' own, while they are rare."""
     step_gain: float = 0.03
     """How fast the KL budget follows the measured slope. See `MeasuredKL`."""
+    trust_power: float = 2.0
+    """The KL budget falls as this power of `critic_agreement`, once that is below a half."""
     temperature: tuple[float, float] = (0.15, 0.06)
     """For continuous actions, the entropy's first and last weight as a share of Q's usual slope."""
     max_noise: tuple[float, float] = (1.0, 0.15)
@@ -153,7 +155,7 @@ class NAC:
             replay=replay,
             parts=NACParts(
                 regression,
-                QStep(direction, rule, self.temperature, noise, self.entropy),
+                QStep(direction, rule, self.temperature, noise, self.entropy, self.trust_power),
                 CriticStats(),
             ),
         )
@@ -254,7 +256,9 @@ def _targets(
     steps = steps._replace(reward=steps.reward + novelty.bonus(steps, nac.novelty * fading))
     # Doubt keeps a policy from what may end its episode, but would also hide a rare reward.
     pessimism = has_terminated * (1 - novelty.rarity)
-    values = ActionValues.of(critic, policy.actor, steps, replay_key, pessimism, _SHARPNESS)
+    # Before rare rewards are well known, greedy values would overrate loops that earn nothing.
+    sharpness = _SHARPNESS ** (1 - novelty.rarity * jnp.clip(4 * progress.remaining - 1, 0, 1))
+    values = ActionValues.of(critic, policy.actor, steps, replay_key, pessimism, sharpness)
     gamma = signals.gamma if nac.gamma is None else jnp.float32(nac.gamma)
     # A far horizon needs longer traces, or its values would take too many updates to spread.
     nearness = jnp.minimum(USUAL_STEPS * (1 - gamma), 1)

@@ -74,8 +74,8 @@ class StepContext(NamedTuple):
     key: PRNGKeyArray
     last_step: Actor
     """The change that the previous update made."""
-    advantage_scale: ScalarLike = 1.0
-    """One, or less where this batch's advantages are tiny beside those of earlier batches."""
+    trust: ScalarLike = 1.0
+    """One, or less where the gradient is mostly the critic's error. It scales `anneal`."""
     constants: BoundConstants | None = None
     """As measured so far. Only an algorithm that `always_measures` waits for them."""
     slope: Scalar | None = None
@@ -83,7 +83,7 @@ class StepContext(NamedTuple):
 
     def anneal(self, kl: ScalarLike) -> Scalar:
         """A KL budget that falls linearly, so that the last iterates average out noise."""
-        return jnp.maximum(self.progress.remaining, FINAL_KL_SHARE) * self.advantage_scale * kl
+        return jnp.maximum(self.progress.remaining, FINAL_KL_SHARE) * self.trust * kl
 
 
 class ActorOptimizer(Protocol):

@@ -5,14 +5,15 @@ plus the outputs of the options that were taken. A policy's choices are independ
 all that its gradient needs, and the mean over any number of choices is exact.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Scalar
+from jaxtyping import Array, Bool, Float, Scalar, ScalarLike
 
 from surefoot.envs.actions import Actions
 from surefoot.envs.observations import Features
@@ -50,7 +51,7 @@ class ActionInput(NamedTuple):
 
     @classmethod
     def expected(
-        cls, actions: Actions, distribution: Distribution, noise: Array, sharpness: float = 1
+        cls, actions: Actions, distribution: Distribution, noise: Array, sharpness: ScalarLike = 1
     ) -> Self:
         """Every option, and one Gaussian sample. Both are differentiable in the distribution."""
         gaussian, categorical = parts_of(distribution)
@@ -98,8 +99,16 @@ class QCritic:
 
     def standardized(self, features: Features, action: ActionInput) -> Array:
         """Q in the targets' units."""
-        features = self.weighted(features)
-        return jnp.stack([self.outputs(each, features, action)[0] for each in self.members])
+        return jnp.stack([each(action) for each in self.members_at(features)])
+
+    def members_at(self, features: Features) -> list[Callable[[ActionInput], Array]]:
+        """Each member's Q at these states, in the targets' units."""
+        weighted = self.weighted(features)
+
+        def q(member: Network, action: ActionInput) -> Array:
+            return self.outputs(member, weighted, action)[0]
+
+        return [partial(q, each) for each in self.members]
 
     def weighted(self, features: Features) -> Features:
         if not len(self.gains):

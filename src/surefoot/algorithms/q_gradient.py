@@ -19,6 +19,7 @@ from surefoot.policies.distributions import MASKED, Categorical, Distribution, G
 
 _LOG_SHARPNESS_RANGE, _BISECTIONS = (-3.0, 8.0), 10
 _FADING = 6.0  # in logs of the temperature, for each log of excess noise
+_BARRIER = 0.2  # beside the choices' entropy
 
 
 class ActionSlopes(NamedTuple):
@@ -40,6 +41,14 @@ class ActionSlopes(NamedTuple):
         noise = jax.random.normal(key, (*distribution.entropy().shape, actions.continuous))
         value, pull_back = jax.vjp(q, ActionInput.expected(actions, distribution, noise))
         return cls(pull_back(jnp.ones_like(value))[0], noise, value)
+
+    def agreement(self, other: Self, valid: Flags) -> Scalar:
+        """Of two critics' slopes in the continuous actions: 1 if equal, and 0 if unrelated. Where
+        their errors are independent, it is the share of each one's square that is no error."""
+        own, others = self.slopes.continuous, other.slopes.continuous
+        assert own is not None and others is not None
+        apart, whole = (own - others) ** 2, own**2 + others**2
+        return 1 - safe_divide(*(masked_mean(each.sum(-1), valid) for each in (apart, whole)))
 
     def surrogate(self, actions: Actions, distribution: Distribution) -> PerStep:
         """Its gradient in the distribution is that of the mean of Q."""
@@ -81,13 +90,27 @@ class Temperatures(NamedTuple):
             )
         return cls(continuous, choices)
 
-    def bonus(self, actions: Actions, distribution: Distribution, noise: Array) -> PerStep:
+    def bonus(
+        self, actions: Actions, distribution: Distribution, noise: Array, valid: Flags
+    ) -> PerStep:
         """The weighted entropies, less a constant."""
-        gaussian, categorical = parts_of(distribution)
-        bonus = self.choices * categorical.entropy() if categorical else jnp.float32(0)
+        (gaussian, categorical), bonus = parts_of(distribution), jnp.zeros(valid.shape)
+        if categorical:
+            # Entropy lets an underrated option fall so low that the critic never sees it again.
+            legal = categorical.logits > MASKED
+            barrier = jax.nn.log_softmax(categorical.logits).mean(-1, where=legal).sum(-1)
+            bonus += self.choices * (categorical.entropy() + _BARRIER * barrier)
         if gaussian:
-            bonus += self.continuous * _log_stds(actions, gaussian, noise).sum(-1)
+            log_stds = _log_stds(actions, gaussian, noise)
+            bonus += self.continuous * log_stds @ _room(actions, gaussian, noise, valid)
         return bonus
+
+
+def _room(actions: Actions, gaussian: Gaussian, noise: Array, valid: Flags) -> Array:
+    """Near 0 for an action that keeps to one bound. Its entropy would push it away by a share of
+    the whole range, which is far where the bounds are generous."""
+    usual = jax.lax.stop_gradient(masked_mean(jnp.tanh(gaussian.sample(noise)), valid))
+    return jnp.where(actions.bounded, jnp.sqrt(jnp.maximum(1 - usual**2, 0)), 1)
 
 
 def _log_stds(actions: Actions, gaussian: Gaussian, noise: Array) -> Array:

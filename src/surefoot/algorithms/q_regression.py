@@ -50,7 +50,7 @@ class ActionValues(NamedTuple):
         steps: Transitions,
         key: PRNGKeyArray,
         pessimism: ScalarLike = 0,
-        sharpness: float = 1,
+        sharpness: ScalarLike = 1,
     ) -> Self:
         """A `pessimism` of 1 takes the smaller of the members' values for s′, and 0 their mean.
         The policy that is valued has the actor's logits times `sharpness`."""

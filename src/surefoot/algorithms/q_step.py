@@ -22,6 +22,7 @@ from surefoot.policies.policy import Actor
 _LOG_STD_RATE, _LOG_STD_KL_SHARE = 0.02, 0.05
 _LOG_STD_RANGE = (-7.0, 0.5)
 _FINAL_KL_SHARE = 0.1
+_AGREEMENT_RANGE = (0.075, 0.5)
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class QStep:
     max_noise: tuple[float, float]
     entropy: tuple[float, float]
     """The first and last values of what `Temperatures.of` takes."""
+    trust_power: float
 
     @staticmethod
     def rule_for(target_kl: float | None, initial_kl: float | None, gain: float) -> StepRule:
@@ -55,10 +57,11 @@ class QStep:
         actions, remaining = actor.actions, context.progress.remaining
         noise_key, factors_key = jax.random.split(context.key)
         distribution = actor(batch.features)
-        q = ActionSlopes.of(
-            lambda action: critic.standardized(batch.features, action).mean(0),
-            *(actions, distribution, noise_key),
+        first, second = (
+            ActionSlopes.of(each, actions, distribution, noise_key)
+            for each in critic.members_at(batch.features)
         )
+        q = jax.tree.map(lambda one, other: (one + other) / 2, first, second)
         shares = (
             _between(*each, remaining) for each in (self.temperature, self.max_noise, self.entropy)
         )
@@ -67,7 +70,7 @@ class QStep:
 
         def objective(actor: Actor) -> Scalar:
             distribution = actor(batch.features)
-            bonus = temperatures.bonus(actions, distribution, q.noise)
+            bonus = temperatures.bonus(actions, distribution, q.noise, batch.valid)
             return safe_divide(batch.mean(q.surrogate(actions, distribution) + bonus), unit)
 
         gradient = jax.grad(objective)(actor)
@@ -77,6 +80,12 @@ class QStep:
             key=factors_key,
             slope=sampled.slope(sampled.derivative_along(actor, context.last_step)),
         )
+        measured = fresh.estimate.diagnostics
+        if actions.continuous:
+            measured["critic_agreement"] = agreement = first.agreement(second, batch.valid)
+            least, most = _AGREEMENT_RANGE
+            trust = (agreement.clip(least, most) / most) ** self.trust_power
+            context = context._replace(trust=trust)
         direction, carry = self.direction.propose(state.direction, actor, gradient, batch, context)
         direction = replace(direction, log_std=optax.tree.zeros_like(actor.log_std))
         line = SearchLine(actor, direction, batch)
@@ -84,10 +93,7 @@ class QStep:
         if not actions.continuous:
             size = jnp.minimum(size, 1)  # a whole natural step arrives at softmax(Q / temperature)
         moved = _with_new_std(line.at(size), gradient, diagnostics["kl_budget"])
-        diagnostics |= {
-            "step_size": size,
-            "kl": batch.kl(actor, moved),
-        } | fresh.estimate.diagnostics
+        diagnostics |= {"step_size": size, "kl": batch.kl(actor, moved)} | measured
         states = state, SingleStepState(carry, rule_state)
         return adopt_if_finite(actor, moved, *states, sampled, diagnostics)
 
