@@ -4,12 +4,12 @@ import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def on_every_core(function: Callable[[Any], Result], jobs: Iterable[Any]) -> Iterator[Result]:
+def on_every_core[Result](
+    function: Callable[[Any], Result], jobs: Iterable[Any]
+) -> Iterator[Result]:
     """Results as they finish. Each worker keeps to one core, so its time is one core's."""
     context = multiprocessing.get_context("spawn")
     cores = sorted(os.sched_getaffinity(0))

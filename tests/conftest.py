@@ -12,8 +12,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # Most of the suite's time is compiling. This gives slower programs in a third of the time.
 _QUICK = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=2"]
-if jax.__version_info__ < (0, 11):
-    _QUICK.append("--xla_cpu_use_fusion_emitters=false")
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK))
 
 # And its processes share what they compile. A size limit makes JAX lock the folder.

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 from surefoot.errors import SettingError, suggestion
 
-Check: TypeAlias = Callable[[str, Any], Any]
+type Check = Callable[[str, Any], Any]
 
 _MULTIPLIERS = {"k": 10**3, "m": 10**6}
 

@@ -11,7 +11,7 @@ from surefoot.errors import EnvError, SettingError, suggestion
 from surefoot.user_code import import_extra, import_user_module, resolve_function
 
 # Gymnasium's subpackages that need a simulator. Our extras have the same names.
-_EXTRAS = ("mujoco", "box2d")
+_EXTRAS = {"mujoco": "pip install", "box2d": "pip install swig && pip install"}
 _ATARI_ID = re.compile(r"ALE/.*|.*NoFrameskip-v\d")
 _ATARI_FRAMES, _ATARI_NOOPS = 4, 30
 
@@ -42,11 +42,11 @@ def _make_gymnasium(env_id: str, **kwargs: Any) -> gym.Env[Any, Any]:
         return gym.make(env_id, **{"disable_env_checker": True, **kwargs})
     except gym.error.DependencyNotInstalled as error:
         entry_point = str(getattr(gym.registry.get(env_id), "entry_point", ""))
-        for extra in _EXTRAS:
+        for extra, command in _EXTRAS.items():
             if f".{extra}." in entry_point:
                 raise EnvError(
                     f"{env_id} needs the {extra!r} extra. "
-                    f"Install it with: pip install 'gymnasium[{extra}]'"
+                    f"Install it with: {command} 'gymnasium[{extra}]'"
                 ) from error
         raise EnvError(f"{env_id} needs a missing package: {error}") from error
     except gym.error.Error as error:

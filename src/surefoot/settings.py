@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypedDict, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
 from surefoot import checks
 from surefoot.errors import SettingError, suggestion
@@ -16,7 +16,7 @@ from surefoot.user_code import Code, is_code_name
 if TYPE_CHECKING:
     from surefoot.algorithms import Algorithm
 
-    AlgorithmLike: TypeAlias = Code | Algorithm[Any]
+    type AlgorithmLike = Code | Algorithm[Any]
 else:
     AlgorithmLike = Code
 
@@ -25,8 +25,8 @@ StepRuleName = Literal["measured", "kl", "fixed", "bound"]
 ExplorationName = Literal["paced", "free"]
 Baseline = Literal["none", "leave-one-out", "learned"]
 Weighting = Literal["discounted", "undiscounted"]
-StrPath: TypeAlias = str | os.PathLike[str]
-EnvLike: TypeAlias = object
+StrPath = str | os.PathLike[str]
+EnvLike = object
 """A name, a factory, a Gymnasium env or vector env, a pure-JAX env or a finite MDP."""
 
 EVALUATION_EPISODES = 20
@@ -258,10 +258,9 @@ class SolveSettings:
     """Keyword arguments for the id or factory, as name=value pairs or one JSON object."""
 
 
-Kind = TypeVar("Kind", Settings, EvaluationSettings, SolveSettings)
-
-
-def validated(kind: type[Kind], given: Mapping[str, object]) -> Kind:
+def validated[Kind: (Settings, EvaluationSettings, SolveSettings)](
+    kind: type[Kind], given: Mapping[str, object]
+) -> Kind:
     """Build settings from a user's values. None stands for a value that was left out."""
     known = {each.name: each.metadata["check"] for each in fields(kind)}
     for name in given.keys() - known.keys():

@@ -6,16 +6,18 @@ import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from annotationlib import Format
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.util import find_spec
+from inspect import Parameter, signature
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from surefoot.errors import EnvError, MissingPackageError, SettingError, suggestion
 
-Code: TypeAlias = str | Callable[..., Any]
+Code = str | Callable[..., Any]
 """A function or class, or its name as `file.py:name` or `module:name`."""
 
 shipped_files: dict[Path, Path] = {}
@@ -62,6 +64,11 @@ def resolve_function(code: Code) -> Callable[..., Any]:
     if not callable(found := resolve(code)):
         raise EnvError(f"{code} must be a function or a class, but is a {type(found).__name__}.")
     return found
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, Parameter]:
+    """Its annotations are not run, since they may name what only a type checker imports."""
+    return signature(function, annotation_format=Format.STRING).parameters
 
 
 def import_user_module(module: str) -> ModuleType:

@@ -100,6 +100,42 @@ def test_the_temperature_gives_the_wanted_share_of_the_legal_options_entropy(sca
     assert entropy == pytest.approx(0.3 * np.log(4), rel=0.02)
 
 
+@pytest.mark.parametrize("error", [0, 1, 3])
+def test_two_critics_agreement_is_the_share_of_their_slopes_that_is_no_error(error):
+    actions, shape = new_policy(UNBOUNDED, Box(-np.inf, np.inf, (2,))).actions, (1, 20_000, 2)
+    true, *errors = jax.random.normal(KEY, (3, *shape))
+
+    def critic(slopes):
+        at = Gaussian(jnp.zeros(shape), jnp.zeros(2))
+        return ActionSlopes.of(lambda a: (a.continuous * slopes).sum(-1), actions, at, KEY)
+
+    first, second = (critic(true + error * each) for each in errors)
+    found = first.agreement(second, jnp.ones(shape[:2], bool))
+    assert found == pytest.approx(1 / (1 + error**2), abs=0.02)
+
+
+def test_entropy_hardly_pushes_an_action_away_from_the_bound_that_it_keeps_to():
+    actions, valid = new_policy(UNBOUNDED, Box(0, 100, (2,))).actions, jnp.ones((1, 2), bool)
+
+    def bonus(mean):
+        distribution, noise = Gaussian(mean, jnp.zeros(2)), jnp.zeros_like(mean)
+        return Temperatures(1.0, 0.0).bonus(actions, distribution, noise, valid).sum()
+
+    # The first element uses both of its bounds, and the second only one.
+    push = jax.grad(bonus)(jnp.array([[[3.0, -3.0], [-3.0, -3.0]]]))[0, 1]
+    np.testing.assert_allclose(push, 2 * np.tanh(3) * np.array([1, 1 / np.cosh(3)]), rtol=1e-3)
+
+
+def test_an_option_that_is_never_tried_is_still_pushed_up_unless_it_is_illegal():
+    actions, valid = new_policy(UNBOUNDED, Discrete(3)).actions, jnp.ones((1, 1), bool)
+
+    def bonus(logits):
+        distribution, noise = Categorical(logits[None, None, None]), jnp.zeros((1, 1, 0))
+        return Temperatures(0.0, 1.0).bonus(actions, distribution, noise, valid).sum()
+
+    np.testing.assert_allclose(jax.grad(bonus)(jnp.array([0, -30, MASKED])), [-0.1, 0.1, 0], 1e-5)
+
+
 def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
     rng = np.random.default_rng(0)
     mixing = np.linalg.qr(rng.normal(size=(8, 8))).Q

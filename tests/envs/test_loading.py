@@ -6,7 +6,7 @@ import pytest
 
 import surefoot
 from surefoot.envs.loading import open_env
-from tests.toy_envs import Constant, Counting
+from tests.toy_envs import Constant, Counting, JaxCounting
 
 ENV_FILE = """
 from __future__ import annotations
@@ -76,6 +76,14 @@ def test_a_factory_in_a_file(tmp_path):
     assert open_env(f"{tmp_path}/mine.py:make").spec.time_limit == 7
     with pytest.raises(surefoot.EnvError, match="Did you mean 'make'"):
         open_env(f"{tmp_path}/mine.py:mak")
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports():
+    class Annotated(JaxCounting):
+        def step(self, key: Key, state, action):  # noqa: F821
+            return super().step(key, state, action)
+
+    assert open_env(Annotated()).spec.actions.choices == (2,)
 
 
 def test_env_kwargs_reach_the_env():

@@ -6,14 +6,14 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import wraps
 from importlib import import_module
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 from threadpoolctl import threadpool_limits
 
 from surefoot._runtime.vectorized_seeds import across_seeds
 
-Programs: TypeAlias = dict[Hashable, Callable[..., Any]]
+type Programs = dict[Hashable, Callable[..., Any]]
 
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from surefoot.envs.observations import Observations, StoredObs
 from surefoot.envs.sources import EnvSource, JaxEnvSource
 from surefoot.errors import SettingError
-from surefoot.math.trees import Tree, merge_leading_axes, take
+from surefoot.math.trees import merge_leading_axes, take
 from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import Settings
 
@@ -56,16 +56,16 @@ class Devices:
     def mesh_context(self) -> AbstractContextManager[object]:
         return jax.set_mesh(self.mesh) if self.mesh else nullcontext()
 
-    def place(self, state: Tree) -> Tree:
+    def place[Tree](self, state: Tree) -> Tree:
         """Programs run where their state is."""
         if self.mesh:
             return self.replicate(jax.device_get(state))
         return jax.device_put(state, self.device) if self.device else state
 
-    def replicate(self, tree: Tree) -> Tree:
+    def replicate[Tree](self, tree: Tree) -> Tree:
         return self._replicate(tree) if self.mesh else tree
 
-    def local(self, tree: Tree) -> Tree:
+    def local[Tree](self, tree: Tree) -> Tree:
         """Arrays that this process can use by itself."""
         return jax.device_get(tree) if self.mesh else tree
 

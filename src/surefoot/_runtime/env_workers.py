@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -34,8 +34,8 @@ from surefoot.rollout.trajectory import Trajectory
 from surefoot.rollout.vector_env import VectorEnvs
 from surefoot.settings import Settings
 
-GymSource: TypeAlias = SingleEnvSource | VectorEnvSource
-Hook: TypeAlias = Callable[[], None]
+type GymSource = SingleEnvSource | VectorEnvSource
+type Hook = Callable[[], None]
 
 _START_SECONDS = 1.0  # of a core, for each worker
 _MIN_ROLLOUT_SECONDS = 2e-3  # of stepping, to be worth a message each way

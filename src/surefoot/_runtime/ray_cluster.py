@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 from unittest.mock import patch
 
 import cloudpickle
@@ -34,7 +34,6 @@ from surefoot.user_code import import_extra
 _LOCAL = "local"
 _CHECKED_RELEASE = "2.61"  # pyproject.toml pins the same
 _QUIET = {"logging_level": "ERROR"}
-T = TypeVar("T")
 
 _MAX_RESTARTS = 3  # in a row: an env that kills every worker is no accident
 
@@ -46,7 +45,7 @@ class Cluster:
         # Actors reserve nothing, so that a replacement never waits for room that is gone.
         self._actor = ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(_Actor)
 
-    def spawn(self, build: Builder) -> "RayWorker":
+    def spawn(self, build: Builder) -> RayWorker:
         return RayWorker(self._ray, self._actor.remote(self._files, PickledFactory.of(build)))
 
 
@@ -144,7 +143,7 @@ class _Actor:
             self._served.close()
 
 
-def with_restarts(attempt: Callable[[], T], restart: Callable[[], None] = lambda: None) -> T:
+def with_restarts[T](attempt: Callable[[], T], restart: Callable[[], None] = lambda: None) -> T:
     for _ in range(_MAX_RESTARTS):
         try:
             return attempt()

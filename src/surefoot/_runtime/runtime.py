@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 
@@ -23,8 +23,6 @@ from surefoot.rollout.jax_collector import Carry, JaxCollector, JaxRollout
 from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import Settings
 from surefoot.user_code import is_code_name
-
-Result = TypeVar("Result")
 
 _THREADS = 6  # three stages at a time, for each of two groups of seeds
 _SHARED_PROGRAMS: Programs = {}
@@ -59,7 +57,9 @@ class Runtime:
         shards = EnvWorkers(source, rollout, self.workers, steps, meanwhile)
         return HostCollector(shards, rollout)
 
-    def update(self, function: Callable[..., Result], measure: bool, *trees: object) -> Result:
+    def update[Result](
+        self, function: Callable[..., Result], measure: bool, *trees: object
+    ) -> Result:
         """Call `function(*trees, executor)`. Its arrays may not be ready until they are read."""
         function = partial(function, executor=self._executor(measure))
         return self.devices.replicate(self._call(("update", measure), function, *trees))
@@ -75,7 +75,9 @@ class Runtime:
     def _executor(self, measure: bool) -> CompilingExecutor:
         return CompilingExecutor(self.stage_programs, self.threads, bool(self.seed_slot), measure)
 
-    def _call(self, key: Hashable, function: Callable[..., Result], *trees: object) -> Result:
+    def _call[Result](
+        self, key: Hashable, function: Callable[..., Result], *trees: object
+    ) -> Result:
         if self.seed_slot:
             return self.seed_slot.call(key, function, *trees)
         with self.devices.mesh_context():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 
@@ -17,8 +17,6 @@ from surefoot._runtime.vectorized_seeds import SeedGroup, SeedSlot
 from surefoot._runtime.worker import Builder, Worker, shut_down
 from surefoot.envs.sources import EnvSource, JaxEnvSource, VectorEnvSource
 from surefoot.settings import Settings
-
-T = TypeVar("T")
 
 _CPU_GROUPS = 2  # while one computes, the other's seeds do their bookkeeping
 # Each seed under way has a thread and three open files, and a process may have only 256.
@@ -52,7 +50,7 @@ def schedule_seeds(
     return nullcontext(SeedSchedule(1, lambda _: nullcontext(runtime)))
 
 
-def in_daemon_threads(work: Callable[[int], T], count: int, at_once: int) -> list[Future[T]]:
+def in_daemon_threads[T](work: Callable[[int], T], count: int, at_once: int) -> list[Future[T]]:
     """Unlike a pool's threads, one that a hung env holds does not keep the process alive."""
     outcomes: list[Future[T]] = [Future() for _ in range(count)]
     waiting = iter(range(count))

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import IO, Any, NamedTuple, Protocol, Self
 
 import cloudpickle
 import gymnasium as gym
@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from surefoot.errors import WorkerError
 from surefoot.user_code import working_folder
 
-Builder: TypeAlias = Callable[[], object]
+type Builder = Callable[[], object]
 """Builds a worker's object, in the worker."""
 
 _LAUNCH = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()"
@@ -137,7 +137,7 @@ class SubprocessWorker:
         assert self._process.stdout is not None
         try:
             reply = pickle.load(self._process.stdout)
-        except (EOFError, pickle.UnpicklingError):
+        except EOFError, pickle.UnpicklingError:
             raise WorkerError(
                 f"A worker that steps the env died, with exit status {self._process.wait()}. "
                 "To see the cause in this process, pass workers=0."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from surefoot.policies.networks import Network
 from surefoot.policies.policy import Policy
 from surefoot.user_code import Code
 
-_Carry: TypeAlias = tuple[Any, optax.OptState]
+type _Carry = tuple[Any, optax.OptState]
 
 _ADAM = optax.scale_by_adam(b2=0.99)
 _FINAL_RATE_SHARE = 0.1
@@ -56,7 +56,7 @@ class Critic:
     def __call__(self, features: Features) -> Float[Array, "*batch"]:
         return self.targets.mean + self.targets.scale * self.network(features)[..., 0]
 
-    def rescaled(self, targets: Moments, offset: Scalar, gain: ScalarLike = 1) -> "Critic":
+    def rescaled(self, targets: Moments, offset: Scalar, gain: ScalarLike = 1) -> Critic:
         # The last layer absorbs the new units, so the function becomes gain × V + offset.
         *body, last = self.network.layers
         assert isinstance(last, Dense)

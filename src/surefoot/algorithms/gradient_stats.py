@@ -56,7 +56,7 @@ class MovingAverage(NamedTuple):
     samples: Any = 0.0
     mean: Any = 0.0
 
-    def add(self, value: ScalarLike, weight: ScalarLike = 1) -> "MovingAverage":
+    def add(self, value: ScalarLike, weight: ScalarLike = 1) -> MovingAverage:
         """A `weight` of zero leaves it as it is."""
         share = weight * _WINDOWS_IN_RUN / (self.samples + _WINDOWS_IN_RUN)
         return MovingAverage(self.samples + weight, self.mean + share * (value - self.mean))

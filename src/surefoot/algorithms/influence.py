@@ -42,7 +42,7 @@ class Influence(NamedTuple):
     def add(self, actor: Actor, fresh: Transitions) -> Self:
         """`actor` chose these steps' actions."""
 
-        def added() -> "Influence":
+        def added() -> Influence:
             causes = jnp.where(fresh.valid[..., None], _causes(actor, fresh), 0)
             effects = jnp.where(fresh.valid[..., None], _effects(fresh), 0)
             sums, squares = (jnp.einsum("tec,tef->cf", causes**n, effects**n) for n in (1, 2))

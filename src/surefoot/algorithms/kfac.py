@@ -184,7 +184,9 @@ def _is_layer(node: object) -> bool:
 
 def _with_layers(change: Callable[..., object], actor: Actor, *each: list[Any]) -> Actor:
     layers, structure = jax.tree.flatten(actor.network, is_leaf=_is_layer)
-    return replace(actor, network=jax.tree.unflatten(structure, map(change, layers, *each)))
+    return replace(
+        actor, network=jax.tree.unflatten(structure, map(change, layers, *each, strict=True))
+    )
 
 
 def _empty_factors(actor: Actor) -> list[Factors]:

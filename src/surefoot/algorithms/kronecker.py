@@ -7,8 +7,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ScalarLike
 
-from surefoot.math.trees import Tree
-
 # Past this width a factor keeps only its diagonal, since decomposing it takes cubic time.
 _MAX_FULL_FACTOR = 600
 _FIRST_REFRESHES = 8
@@ -34,7 +32,7 @@ def second_moment(values: Array) -> Array:
     return (rows**2).sum(0) if rows.shape[1] > _MAX_FULL_FACTOR else _product(rows.T, rows)
 
 
-def eigenbases(factors: Tree) -> Tree:
+def eigenbases[Tree](factors: Tree) -> Tree:
     return jax.tree.map(lambda each: jnp.linalg.eigh(each)[1] if each.ndim == 2 else None, factors)
 
 

@@ -106,8 +106,8 @@ class NAC:
     """The first size of the bonus for new states, beside the rewards' own, while they are rare."""
     step_gain: float = 0.03
     """How fast the KL budget follows the measured slope. See `MeasuredKL`."""
-    trust_power: float = 2.0
-    """The KL budget falls as this power of `critic_agreement`, once that is below a half."""
+    trusted_agreement: float = 0.5
+    """Where `critic_agreement` is below this, the KL budget falls in proportion. 0 is never."""
     temperature: tuple[float, float] = (0.15, 0.06)
     """For continuous actions, the entropy's first and last weight as a share of Q's usual slope."""
     max_noise: tuple[float, float] = (1.0, 0.15)
@@ -125,7 +125,7 @@ class NAC:
         return Traits(settings, off_policy=True, activation="rms_relu")
 
     def configure(self, task: Task) -> Self:
-        for name in ("trace_decay", "correction"):
+        for name in ("trace_decay", "correction", "trusted_agreement"):
             checks.real(0, 1)(name, getattr(self, name))
         ratio = self.replay_ratio or defaults.replay_ratio(task.steps)
         batch, most = task.num_envs * task.rollout_steps, defaults.max_batch(task.env)
@@ -155,7 +155,9 @@ class NAC:
             replay=replay,
             parts=NACParts(
                 regression,
-                QStep(direction, rule, self.temperature, noise, self.entropy, self.trust_power),
+                QStep(
+                    direction, rule, self.temperature, noise, self.entropy, self.trusted_agreement
+                ),
                 CriticStats(),
             ),
         )

@@ -1,6 +1,6 @@
 """The interfaces of an update's parts: the estimator, the actor's optimizer, and its direction."""
 
-from typing import Any, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 import optax
@@ -13,7 +13,7 @@ from surefoot.algorithms.returns import PerStep
 from surefoot.math import trees
 from surefoot.policies.policy import Actor
 
-Step: TypeAlias = tuple[Actor, Any, Diagnostics]
+type Step = tuple[Actor, Any, Diagnostics]
 
 FINAL_KL_SHARE = 0.02
 

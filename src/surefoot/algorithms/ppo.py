@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import signature
-from typing import NamedTuple, Self, TypeAlias, final
+from typing import NamedTuple, Self, final
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +19,10 @@ from surefoot.algorithms.step_size import SearchLine
 from surefoot.errors import SettingError
 from surefoot.math import trees
 from surefoot.policies.policy import Actor
+from surefoot.user_code import parameters_of
 
-Loss: TypeAlias = Callable[..., Array]
-_Carry: TypeAlias = tuple[Actor, optax.OptState]
+type Loss = Callable[..., Array]
+type _Carry = tuple[Actor, optax.OptState]
 
 _CLIP_RANGE = 0.2
 _FIRST_RATE, _RATE_LIMITS, _MAX_RATE_CHANGE = 1e-3, (1e-7, 3e-3), 1.5
@@ -49,7 +49,7 @@ class PPO(PolicyGradient):
     """The actor's gradient is clipped to this length."""
 
     def configure(self, task: Task) -> Self:
-        takes_range = "clip_range" in signature(checks.function("loss", self.loss)).parameters
+        takes_range = "clip_range" in parameters_of(checks.function("loss", self.loss))
         clip_range = (self.clip_range or _CLIP_RANGE) if takes_range else None
         target_kl = None if self.learning_rate else self.target_kl
         regression = self._regression(task, epochs=10)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple, ParamSpec, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Array, ScalarLike
@@ -13,10 +13,7 @@ from surefoot.policies.networks import Activation
 from surefoot.policies.policy import Policy
 from surefoot.rollout.trajectory import Trajectory
 
-State = TypeVar("State")
-R = TypeVar("R")
-P = ParamSpec("P")
-Diagnostics: TypeAlias = dict[str, Array]
+type Diagnostics = dict[str, Array]
 
 
 class Progress(NamedTuple):
@@ -33,7 +30,7 @@ class Progress(NamedTuple):
 
 
 @runtime_checkable
-class Algorithm(Protocol[State]):
+class Algorithm[State](Protocol):
     """Two pure functions over a state of the algorithm's own.
 
     The state is a pytree of arrays, such as a `NamedTuple`, with a field `policy`. Two more fields
@@ -105,11 +102,11 @@ class Executor:
     measure = True
     """Whether to compute costly diagnostics. Usually every sixth update does."""
 
-    def run(self, stage: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
+    def run[**P, R](self, stage: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
         """Run a stage now."""
         return stage(*args, **kwargs)
 
-    def submit(self, stage: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
+    def submit[**P, R](self, stage: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> Future[R]:
         """Start a stage that may run beside the following ones."""
         future: Future[R] = Future()
         future.set_result(self.run(stage, *args, **kwargs))

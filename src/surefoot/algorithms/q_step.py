@@ -22,7 +22,7 @@ from surefoot.policies.policy import Actor
 _LOG_STD_RATE, _LOG_STD_KL_SHARE = 0.02, 0.05
 _LOG_STD_RANGE = (-7.0, 0.5)
 _FINAL_KL_SHARE = 0.1
-_AGREEMENT_RANGE = (0.075, 0.5)
+_MIN_TRUST = 0.15
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class QStep:
     max_noise: tuple[float, float]
     entropy: tuple[float, float]
     """The first and last values of what `Temperatures.of` takes."""
-    trust_power: float
+    trusted_agreement: float
 
     @staticmethod
     def rule_for(target_kl: float | None, initial_kl: float | None, gain: float) -> StepRule:
@@ -83,9 +83,9 @@ class QStep:
         measured = fresh.estimate.diagnostics
         if actions.continuous:
             measured["critic_agreement"] = agreement = first.agreement(second, batch.valid)
-            least, most = _AGREEMENT_RANGE
-            trust = (agreement.clip(least, most) / most) ** self.trust_power
-            context = context._replace(trust=trust)
+            if self.trusted_agreement:
+                trust = (agreement / self.trusted_agreement).clip(_MIN_TRUST, 1)
+                context = context._replace(trust=trust)
         direction, carry = self.direction.propose(state.direction, actor, gradient, batch, context)
         direction = replace(direction, log_std=optax.tree.zeros_like(actor.log_std))
         line = SearchLine(actor, direction, batch)

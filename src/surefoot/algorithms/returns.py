@@ -4,14 +4,12 @@ Time is the first axis. Row t holds the reward for action t, and its flags say w
 ended the episode: `terminated` if nothing follows, `ended` for any reason.
 """
 
-from typing import TypeAlias
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, ScalarLike
 
-PerStep: TypeAlias = Float[Array, "time ..."]
-Flags: TypeAlias = Bool[Array, "time ..."]
+type PerStep = Float[Array, "time ..."]
+type Flags = Bool[Array, "time ..."]
 
 
 def discounted_sum(terms: PerStep, ended: Flags, discount: ScalarLike) -> PerStep:

@@ -1,7 +1,7 @@
 """Step rules: how far to go along a direction. A size of zero skips the step."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +20,7 @@ _KL_TOLERANCE = 0.03
 _KL_RESOLUTION = 1e-7  # of float32
 _MAX_RESCALINGS = 10
 _MAX_STEP = 30.0  # in weight space; it binds only where the policy has stopped responding
-Choice: TypeAlias = tuple[Scalar, Any, Diagnostics]
+type Choice = tuple[Scalar, Any, Diagnostics]
 
 
 class SearchLine(NamedTuple):

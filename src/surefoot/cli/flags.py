@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, is_dataclass
 from functools import reduce
 from operator import or_
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeAlias, get_args, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 import tyro
 from tyro.conf import Positional, arg
@@ -148,7 +148,7 @@ class Solve(_Output, SolveSettings):
 _AS_TEXT: dict[str, Any] = dict.fromkeys(("eval_env", "actor", "critic", "callback"), str | None)
 _AS_TEXT |= {"algo": str | None, "wrappers": tuple[str, ...] | None}
 
-Command: TypeAlias = Train | Resume | Eval | Play | Report | Export | Solve
+Command = Train | Resume | Eval | Play | Report | Export | Solve
 
 
 def parse(arguments: Sequence[str]) -> Command:
@@ -229,6 +229,6 @@ def _literal(text: str) -> Any:
     for read in (json.loads, ast.literal_eval):
         try:
             return read(text)
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             continue
     return text

@@ -13,7 +13,7 @@ from surefoot.cli import flags, terminal
 from surefoot.cli.settings_file import read_settings
 from surefoot.errors import SettingError, SurefootError
 from surefoot.process import public_call
-from surefoot.settings import EvaluationSettings, Kind, Settings, SolveSettings, validated
+from surefoot.settings import EvaluationSettings, Settings, SolveSettings, validated
 
 _USER_MISTAKE = 2
 
@@ -111,5 +111,7 @@ def _join(hosts: tuple[str, ...] | None) -> int | None:
     return jax.device_count()
 
 
-def _settings_in(command: flags.Command, kind: type[Kind]) -> Kind:
+def _settings_in[Kind: (Settings, EvaluationSettings, SolveSettings)](
+    command: flags.Command, kind: type[Kind]
+) -> Kind:
     return validated(kind, {each.name: getattr(command, each.name) for each in fields(kind)})

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from statistics import fmean
-from typing import TypeAlias
 
 from rich import progress as bars
 from rich.console import Console
@@ -15,7 +14,7 @@ from rich.console import Console
 from surefoot.formatting import number
 from surefoot.io.run_folder import Row
 
-ShowProgress: TypeAlias = Callable[[int, float, Row], None]
+type ShowProgress = Callable[[int, float, Row], None]
 
 _PLAIN_LINES = 10
 _MAX_SILENCE = 60  # seconds

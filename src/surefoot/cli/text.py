@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from surefoot.training.evaluation import Evaluation
 
 
-def evaluation_lines(evaluation: "Evaluation", stochastic: bool) -> list[str]:
+def evaluation_lines(evaluation: Evaluation, stochastic: bool) -> list[str]:
     episodes = f"{evaluation.episodes} {'stochastic' if stochastic else 'greedy'} episode"
     if evaluation.episodes > 1:
         episodes += f"s, 95% interval {number(evaluation.low)} to {number(evaluation.high)}"
@@ -24,7 +24,7 @@ def evaluation_lines(evaluation: "Evaluation", stochastic: bool) -> list[str]:
     return lines
 
 
-def across_seeds_line(found: "AcrossSeeds") -> str:
+def across_seeds_line(found: AcrossSeeds) -> str:
     interval = f", 95% interval {number(found.low)} to {number(found.high)}"
     interval = "" if found.low is None else interval
     over = f"interquartile mean of {len(found.returns)} seed{'s' * (len(found.returns) > 1)}"

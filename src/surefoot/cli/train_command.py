@@ -53,7 +53,7 @@ def _execute(job: Job, given: Mapping[str, Any]) -> dict[str, Any]:
     try:
         with showing_progress(job.settings.seeds or 1) as show:
             run = execute(job, observer := _Observer(show, job.settings.algo == "auto"))
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         if observer and observer.folder:
             code = _code_flags(given, "env", "eval_env", "wrappers", "algo", "actor", "critic")
             code += ["--ray", given["ray"]] if given.get("ray") else []

@@ -21,7 +21,7 @@ class Level(NamedTuple):
     error: float
     step: int
 
-    def is_above(self, other: "Level", margin: float = 0) -> bool:
+    def is_above(self, other: Level, margin: float = 0) -> bool:
         """By more than the margin, and by more than chance."""
         return self.mean - other.mean > max(margin, 3 * math.hypot(self.error, other.error))
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from inspect import signature
 from typing import Any
 
 import gymnasium as gym
@@ -31,7 +30,7 @@ from surefoot.envs.wrappers import VECTOR_ADVICE, resolve_wrapper, wrapped
 from surefoot.errors import EnvError, SettingError, SpaceError
 from surefoot.tabular.mdp import MDP
 from surefoot.tabular.readers import SUFFIXES
-from surefoot.user_code import Code, is_installed
+from surefoot.user_code import Code, is_installed, parameters_of
 
 # Within these, a run with default settings takes under 4 GB.
 _MAX_SPACE_SIZE, _MAX_IMAGE_SIZE = 2**17, 2**22
@@ -144,7 +143,7 @@ def _vector_source(env: Any, make: _Factory | None) -> VectorEnvSource:
 
 def _takes_only_an_action(step: Any) -> bool:
     """True of the old Gym's envs, which otherwise look like a `JaxEnv`."""
-    return len(signature(step).parameters) == 1
+    return len(parameters_of(step)) == 1
 
 
 def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -> EnvSpec:

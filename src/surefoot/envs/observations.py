@@ -5,7 +5,7 @@ import reprlib
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -14,7 +14,7 @@ from surefoot.envs.spaces import Box, Discrete, Group, Image, KeyPath, Leaf, Spa
 from surefoot.errors import EnvError, SpaceError
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate
 
-StoredObs: TypeAlias = tuple[Array, ...]
+type StoredObs = tuple[Array, ...]
 
 MASK_KEY, MASK_METHOD = "action_mask", "action_masks"
 
@@ -122,7 +122,7 @@ class Observations:
 
     def in_space(self, stored: StoredObs) -> list[Array]:
         """For each leaf, which of its elements are finite or, for a choice, in range."""
-        return list(map(_in_space, self.leaves.values(), stored))
+        return list(map(_in_space, self.leaves.values(), stored, strict=True))
 
     def checked(self, obs: Any) -> tuple[StoredObs, tuple[int, ...]]:
         """A user's observation, or batch of them, as stored, and the shape of the batch."""
@@ -170,7 +170,8 @@ class Observations:
         """For each leaf, every value of its first choice, then of its second, and so on."""
         choices = (leaf for leaf in self.leaves.values() if isinstance(leaf, Discrete))
         ranges = {
-            leaf: map(range, leaf.starts, np.add(leaf.starts, leaf.sizes)) for leaf in choices
+            leaf: map(range, leaf.starts, np.add(leaf.starts, leaf.sizes), strict=True)
+            for leaf in choices
         }
         return {leaf: np.concatenate([*each], dtype=np.int32) for leaf, each in ranges.items()}
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import gymnasium as gym
 from jax import Array
@@ -15,10 +15,10 @@ from surefoot.envs.observations import Observations
 if TYPE_CHECKING:
     from surefoot.tabular.mdp import MDP
 
-StepResult: TypeAlias = tuple[Any, Any, ArrayLike, ArrayLike, ArrayLike, Mapping[str, Any]]
-GymEnv: TypeAlias = gym.Env[Any, Any]
-GymVectorEnv: TypeAlias = gym.vector.VectorEnv[Any, Any, Any]
-EnvFactory: TypeAlias = Callable[[], GymEnv]
+type StepResult = tuple[Any, Any, ArrayLike, ArrayLike, ArrayLike, Mapping[str, Any]]
+type GymEnv = gym.Env[Any, Any]
+type GymVectorEnv = gym.vector.VectorEnv[Any, Any, Any]
+type EnvFactory = Callable[[], GymEnv]
 
 
 @runtime_checkable
@@ -51,7 +51,7 @@ class EnvSpec:
     time_limit: int | None
     may_mask: bool
     """Whether trajectories carry masks. A host env with choices may give one at any step."""
-    mdp: "MDP | None" = None
+    mdp: MDP | None = None
     """The exact model, where the env is a finite MDP."""
 
 
@@ -115,4 +115,4 @@ class JaxEnvSource:
         """Pure functions hold nothing open."""
 
 
-EnvSource: TypeAlias = SingleEnvSource | VectorEnvSource | JaxEnvSource
+type EnvSource = SingleEnvSource | VectorEnvSource | JaxEnvSource

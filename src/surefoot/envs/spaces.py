@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -69,7 +69,7 @@ class Group:
     """Gymnasium's Dict, with its keys sorted, or its Tuple, whose keys are positions."""
 
     keys: tuple[str | int, ...]
-    parts: "tuple[Space, ...]"
+    parts: tuple[Space, ...]
     is_dict: bool
 
     def __str__(self) -> str:
@@ -79,9 +79,9 @@ class Group:
         return f"Dict({', '.join(f'{key!r}: {part}' for key, part in pairs)})"
 
 
-Leaf: TypeAlias = Discrete | Box | Image
-Space: TypeAlias = Leaf | Group
-KeyPath: TypeAlias = tuple[str | int, ...]
+type Leaf = Discrete | Box | Image
+type Space = Leaf | Group
+type KeyPath = tuple[str | int, ...]
 
 
 def leaves_of(space: Space, path: KeyPath = ()) -> dict[KeyPath, Leaf]:

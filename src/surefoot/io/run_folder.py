@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 
@@ -22,7 +22,7 @@ from surefoot.io.migrations import FORMAT_VERSION, upgrade_checkpoint, upgrade_c
 from surefoot.settings import Settings, StrPath, validated
 from surefoot.user_code import working_folder
 
-Row: TypeAlias = dict[str, Any]
+type Row = dict[str, Any]
 """One update's metrics."""
 
 METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
@@ -229,19 +229,19 @@ class RunFolder:
         *lines, _ = (path.read_bytes() if path.is_file() else b"").split(b"\n")
         return [line for line in lines if line.strip()]
 
-    def seed_folders(self) -> dict[int, "RunFolder"]:
+    def seed_folders(self) -> dict[int, RunFolder]:
         """Empty unless this is a run of several seeds."""
         settings = self.read_config()["settings"]
         chosen = validated(Settings, {name: settings.get(name) for name in ("seed", "seeds")})
         seeds = range(chosen.seed, chosen.seed + (chosen.seeds or 0))
         return {seed: self.seed_folder(seed) for seed in seeds}
 
-    def seed_folder(self, seed: int) -> "RunFolder":
+    def seed_folder(self, seed: int) -> RunFolder:
         folder = RunFolder(self._given / f"seed-{seed}")
         folder.root, folder._outer = self.root / f"seed-{seed}", self
         return folder
 
-    def single_runs(self) -> list["RunFolder"]:
+    def single_runs(self) -> list[RunFolder]:
         """Its seeds that have been set up, or else itself."""
         return [each for each in self.seed_folders().values() if each.has_config] or [self]
 

@@ -30,7 +30,7 @@ from surefoot.algorithms.single_step import SingleStepState
 from surefoot.algorithms.soap import SOAPState
 from surefoot.envs.spaces import Box, Discrete, Group, Image, Space
 from surefoot.math.statistics import Moments
-from surefoot.math.trees import Tree, from_arrays, to_arrays
+from surefoot.math.trees import from_arrays, to_arrays
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embedding
 from surefoot.policies.networks import Network
@@ -95,7 +95,7 @@ def fits(tree: object, arrays: Mapping[str, Array]) -> bool:
     return jax.tree.map(np.shape, named_arrays(tree)) == jax.tree.map(np.shape, dict(arrays))
 
 
-def filled(like: Tree, arrays: Mapping[str, Array]) -> Tree:
+def filled[Tree](like: Tree, arrays: Mapping[str, Array]) -> Tree:
     """The inverse of `named_arrays`."""
     return from_arrays(like, (arrays[name] for name in _names(like)))
 

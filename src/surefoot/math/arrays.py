@@ -5,14 +5,14 @@ call has started. Such functions are annotated with JAX's `Array`, and accept ei
 """
 
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-AnyArray: TypeAlias = Array | NDArray[np.generic]
+type AnyArray = Array | NDArray[np.generic]
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -3,14 +3,14 @@
 They are kept in NumPy's float64, on the host, since they need a sort and JAX's floats are narrow.
 """
 
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from surefoot.math.statistics import Moments
 
-Floats: TypeAlias = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 _LARGEST = 1e60  # so that squares cannot overflow
 _RESOLUTION = 2.0**-46  # a spread below this share of the mean is rounding
@@ -92,7 +92,7 @@ class RunningStats(NamedTuple):
             columns[at[strays[at] == 1]] = constant[strays[at] == 1, None]
         return strays
 
-    def _inliers(self, columns: Floats, batch: "_Spread") -> tuple[Any, ...]:
+    def _inliers(self, columns: Floats, batch: _Spread) -> tuple[Any, ...]:
         """The count, mean and std of the values that are usual for this batch or for the rest."""
         reach = _USUAL_STDS * self.std
         lowest, highest = self.mean - reach, self.mean + reach
@@ -111,7 +111,7 @@ class RunningStats(NamedTuple):
         variance = np.vecdot(offsets, offsets) / count - mean**2
         return count, origin + mean, np.sqrt(variance.clip(0))
 
-    def _with_streak(self, batch: "_Spread", rows: int) -> Self:
+    def _with_streak(self, batch: _Spread, rows: int) -> Self:
         low, high = np.minimum(self.streak_low, batch.low), np.maximum(self.streak_high, batch.high)
         widest = np.where(self.streak < _RECOVERING, _NARROW, _RECOVERED) * self.std
         goes_on = high - low < widest
@@ -158,7 +158,7 @@ class _Spread(NamedTuple):
         """Each of `columns` is sorted."""
         is_new = np.ones(columns.shape, bool)
         np.not_equal(columns[:, 1:], columns[:, :-1], out=is_new[:, 1:])
-        values, distinct = columns[is_new], is_new.sum(1)
+        values, distinct = columns[is_new], np.count_nonzero(is_new, axis=1)
         last = distinct.cumsum() - 1
         trimmed = np.maximum(distinct * _TRIMMED_SHARE, distinct >= 3).astype(int)
         lowest, highest = columns[:, 0], columns[:, -1]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,6 @@ from jax.sharding import PartitionSpec
 from jax.typing import ArrayLike
 from jaxtyping import Scalar
 
-Tree = TypeVar("Tree")
-Class = TypeVar("Class", bound=type)
-
 
 def static() -> Any:
     """Mark a field of a `pytree` as part of its structure, and not an array."""
@@ -22,7 +19,7 @@ def static() -> Any:
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def pytree(cls: Class) -> Class:
+def pytree[Class: type](cls: Class) -> Class:
     """A frozen dataclass that is a pytree. Equinox takes 20 µs to look up a module's method."""
     jax.tree_util.register_dataclass(dataclass(frozen=True, eq=False)(cls))
     return cls
@@ -34,16 +31,16 @@ def squared_norm(tree: object) -> Scalar:
     return jnp.vdot(flat, flat, precision="highest")
 
 
-def take(tree: Tree, index: object) -> Tree:
+def take[Tree](tree: Tree, index: object) -> Tree:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def merge_leading_axes(tree: Tree) -> Tree:
+def merge_leading_axes[Tree](tree: Tree) -> Tree:
     """From [time, env, ...] to [time × env, ...]."""
     return jax.tree.map(lambda leaf: leaf.reshape(len(leaf) * leaf.shape[1], *leaf.shape[2:]), tree)
 
 
-def shard(tree: Tree, axis: int) -> Tree:
+def shard[Tree](tree: Tree, axis: int) -> Tree:
     """Give each device a part of this axis. Outside a mesh of devices it does nothing."""
     mesh = jax.sharding.get_abstract_mesh()
     if mesh.empty:
@@ -60,7 +57,7 @@ def to_arrays(tree: object) -> list[Array]:
     return [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in jax.tree.leaves(tree)]
 
 
-def from_arrays(like: Tree, arrays: Iterable[ArrayLike]) -> Tree:
+def from_arrays[Tree](like: Tree, arrays: Iterable[ArrayLike]) -> Tree:
     """The inverse of `to_arrays`, with the structure of `like`."""
     leaves, structure = jax.tree.flatten(like)
     pairs = zip(leaves, jax.device_put(list(arrays)), strict=True)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from inspect import signature
 from typing import Self
 
 import jax
@@ -17,7 +16,7 @@ from surefoot.math.trees import pytree, static
 from surefoot.policies.layers import Dense, Embedding, channels_last
 from surefoot.policies.networks import dense_vector
 from surefoot.policies.normalizer import Normalizer
-from surefoot.user_code import Code, resolve_function
+from surefoot.user_code import Code, parameters_of, resolve_function
 
 
 def build_module(code: Code) -> Code:
@@ -27,7 +26,7 @@ def build_module(code: Code) -> Code:
     found = resolve_function(code)
     if isinstance(found, eqx.Module):
         return found
-    parameters = signature(found).parameters.values()
+    parameters = parameters_of(found).values()
     return found if any(each.default is each.empty for each in parameters) else found()
 
 

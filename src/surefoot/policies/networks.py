@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from surefoot.math.arrays import array_module, broadcast_rows, concatenate
 from surefoot.math.trees import pytree, static
 from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding, relu
 
-Activation: TypeAlias = Literal["tanh", "rms_relu"]
+type Activation = Literal["tanh", "rms_relu"]
 
 
 def tanh(inputs: Array) -> Array:

@@ -88,7 +88,7 @@ class EpisodeTracker:
             {key: float(last[at]) for key, last in info.items() if not np.isnan(last[at])}
             for at in order.tolist()
         ]
-        return list(map(Episode, *(column.tolist() for column in columns), logged))
+        return list(map(Episode, *(column.tolist() for column in columns), logged, strict=True))
 
 
 def mean_info(episodes: list[Episode], keys: tuple[str, ...]) -> dict[str, float | None]:

@@ -162,7 +162,7 @@ class HostCollector:
 
     def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
         self._seeds, self._count = seeds, 0
-        self._starts = list(map(EpisodeStart, seeds.tolist(), limits.tolist()))
+        self._starts = list(map(EpisodeStart, seeds.tolist(), limits.tolist(), strict=True))
 
     def collect(self, policy: Policy, steps: int, noise: Noise = WHITE_NOISE) -> Trajectory:
         draws = action_noise(policy.actions, self._rollout, self._seeds, self._count, noise)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,7 +32,7 @@ from surefoot.rollout.collector import (
 )
 from surefoot.rollout.trajectory import Trajectory
 
-AnyEnv: TypeAlias = Callable[[Array], Array | bool]
+type AnyEnv = Callable[[Array], Array | bool]
 
 
 class EnvState(NamedTuple):
@@ -47,8 +47,8 @@ class EnvState(NamedTuple):
     playing: Array
 
 
-_Loop: TypeAlias = tuple[Array, EnvState, Trajectory]
-Carry: TypeAlias = tuple[EnvState, Array]
+type _Loop = tuple[Array, EnvState, Trajectory]
+type Carry = tuple[EnvState, Array]
 """What passes from one rollout to the next: every env's state and random key."""
 
 

@@ -80,7 +80,7 @@ def _checks(rows: Trajectory, spec: EnvSpec) -> Iterator[_Check]:
     if rows.mask is not None and not rows.mask.all():
         message = "gave an action mask with no legal action before its step {step}: {value}."
         yield _Check(spec.actions.has_legal(rows.mask), rows.mask, EnvError, message)
-    yield _finite(np.isfinite(rows.reward), rows.reward, "reward at its step {step}")
+    yield _finite(np.isfinite(np.asarray(rows.reward)), rows.reward, "reward at its step {step}")
     yield from _observation_checks(rows.next_obs, spec, "at its step {step}")
 
 

@@ -119,7 +119,7 @@ class VectorEnvs:
         is_lost = (
             isinstance(self._env.unwrapped, AsyncVectorEnv) and self._spec.observations.box_size
         )
-        if is_lost and all(map(np.array_equal, final, take(after_reset, index))):
+        if is_lost and all(map(np.array_equal, final, take(after_reset, index), strict=True)):
             return take(self.obs, index)
         return final
 

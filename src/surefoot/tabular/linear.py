@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from surefoot.errors import MDPError
 
-Floats: TypeAlias = NDArray[np.float64]
-Matrix: TypeAlias = Any  # an ndarray or a SciPy sparse array
+type Floats = NDArray[np.float64]
+type Matrix = Any  # an ndarray or a SciPy sparse array
 
 # Below this, building a sparse matrix costs more than inverting a dense one.
 _MOST_DENSE_STATES = 64

@@ -1,7 +1,6 @@
 """How the loop builds and updates any algorithm's state, of which it knows only `policy`."""
 
 from dataclasses import dataclass, field, is_dataclass, replace
-from inspect import signature
 from numbers import Number
 from typing import Any
 
@@ -22,6 +21,7 @@ from surefoot.rollout.collector import blank_trajectory
 from surefoot.rollout.trajectory import Trajectory
 from surefoot.training.plan import Plan
 from surefoot.training.random_streams import Stream, generator
+from surefoot.user_code import parameters_of
 
 _LOOPS_OWN = ("update", "step", "seconds", "episodes", "episode_return", "episode_length", "reward")
 
@@ -69,7 +69,7 @@ def with_fields(state: Any, **changes: object) -> Any:
 
 
 def staged(algorithm: Algorithm[Any]) -> Any:
-    has_stages = "executor" in signature(algorithm.update).parameters
+    has_stages = "executor" in parameters_of(algorithm.update)
     return algorithm if has_stages else _WholeUpdate(algorithm, id(algorithm))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping
 from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +36,7 @@ _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normali
 _WARM_START_SCHEDULE = Schedule(value=0.5)
 
 
-_Update: TypeAlias = tuple[Any, Mapping[str, object]]
+type _Update = tuple[Any, Mapping[str, object]]
 
 
 class UpdateResult(NamedTuple):
@@ -80,7 +80,7 @@ class TrainingLoop:
     def done(self) -> float:
         return self._budget.share(self.usage)
 
-    def run(self) -> Generator[UpdateResult, None, None]:
+    def run(self) -> Generator[UpdateResult]:
         rollout = self._rollout
         expected = self._budget.expected_steps(rollout.num_envs * rollout.length)
         left = expected - self._tracker.steps
@@ -134,7 +134,7 @@ class TrainingLoop:
             self._buffer.restore(saved["replay"])
         self._saved_envs = saved["envs"]
 
-    def _segments(self) -> Generator[UpdateResult, None, None]:
+    def _segments(self) -> Generator[UpdateResult]:
         num_envs, length = self._rollout.num_envs, self._rollout.length
         # First episodes are cut unevenly, or each batch would show all envs at the same stage.
         time_limit = min(self.plan.spec.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
@@ -154,7 +154,7 @@ class TrainingLoop:
             is_enough = (2 * steps > length and rows.valid.any()) or not self.metrics.updates
             yield self._finish_update(update if is_enough else None, trajectory, rows, episodes)
 
-    def _episodes(self) -> Generator[UpdateResult, None, None]:
+    def _episodes(self) -> Generator[UpdateResult]:
         num_envs, length = self._rollout.num_envs, self._rollout.length
         while True:
             spent, limit = self.done, self._steps_allowed()

@@ -61,7 +61,7 @@ class Metrics:
             },
         }
         for key, last in mean_info(episodes, self._log_info).items():
-            values = trajectory.info[key][trajectory.valid]
+            values = np.asarray(trajectory.info[key][trajectory.valid])
             row |= {f"info/{key}": last, f"info_per_step/{key}": _mean(values[np.isfinite(values)])}
         return row
 
@@ -90,4 +90,4 @@ def settled_return(row: Row) -> float | None:
 
 
 def _mean(values: AnyArray) -> float | None:
-    return float(values.mean(dtype=np.float64)) if values.size else None
+    return float(np.asarray(values).mean(dtype=np.float64)) if values.size else None

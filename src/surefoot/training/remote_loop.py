@@ -21,7 +21,7 @@ class RemoteLoop:
     def __init__(self, loop: TrainingLoop, worker: Worker) -> None:
         self._loop, self._worker, self._is_running = loop, worker, False
 
-    def run(self) -> Generator[UpdateResult, None, None]:
+    def run(self) -> Generator[UpdateResult]:
         plan, structure = self._loop.plan, jax.tree.structure(self._loop.state.policy)
         # These are not needed there, and might not bear pickling.
         settings = replace(plan.settings, callback=None, eval_env=None)
