@@ -20,6 +20,8 @@ PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
 PEERS_PYTHON = Path(".venv-peers/sb3/bin/python")
 CURVE_POINTS = 25
 EVALUATION_EPISODES = 20
+# Their means over a run show where a measurement departs from the constant that it replaces.
+_MEASURED = ("gamma", "rare_rewards", "critic_agreement")
 
 
 class Trial(NamedTuple):
@@ -78,7 +80,10 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     # Episodes of a thousand steps are costly, and vary less.
     episodes = EVALUATION_EPISODES * (10 if run.metrics[-1]["episode_length"] < 400 else 1)
     evaluation = surefoot.evaluate(run.policy, env, episodes=episodes, seed=trial.seed)
-    return {
+    logged = {
+        name: [row[name] for row in run.metrics if row.get(name) is not None] for name in _MEASURED
+    }
+    return {name: round(float(np.mean(each)), 4) for name, each in logged.items() if each} | {
         "eval_return": evaluation.mean / scale,
         "seconds": run.seconds,
         "episodes": [(episode["step"], episode["return"] / scale) for episode in log],
