@@ -24,7 +24,7 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
         found: list[float] = []
         surefoot.train(
             env,
-            algo="kfac",
+            steps=10**6,  # for which every version runs what is now named kfac
             eval_episodes=0,
             callback=lambda _: not found.extend(since_launch(work)),
         )
