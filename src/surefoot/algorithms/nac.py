@@ -48,6 +48,9 @@ _RECENCY, _WINDOW = 3.0, 0.5
 # The critic values choices that are nearly greedy, or it would shun places where exploring is dear.
 _SHARPNESS = 4.0
 _NOVELTY_SPAN = 0.6  # of the budget
+# Long steps along a young critic commit the policy to the first gait that earns anything.
+_INITIAL_KL = 0.02
+_EXPLORING_KL = 0.1
 
 
 class Signals(NamedTuple):
@@ -140,7 +143,7 @@ class NAC:
         replay = Replay(math.ceil(rows / length), length, _RECENCY, _WINDOW, self.replay_bytes)
         rate = checks.POSITIVE("critic_learning_rate", self.critic_learning_rate)
         regression = QRegression(min(_MINIBATCH_SIZE, math.ceil(rows / STEPS_IN_GROUP)), rate)
-        initial_kl = None if self.target_kl else self.initial_kl or 0.1
+        initial_kl = None if self.target_kl else self.initial_kl or _INITIAL_KL
         direction = ConjugateGradient() if task.has_custom_actor else AmortizedKroneckerFactors()
         rule = QStep.rule_for(self.target_kl, initial_kl, self.step_gain)
         first = max(math.exp(initial_log_std(task.env.actions.continuous or 1)), 0.2)
@@ -276,14 +279,10 @@ def _targets(
     )
 
     check = CriticCheck.of(critic, policy.actor, fresh, gamma, fresh_key)
-    return (
-        rescaled,
-        minibatches,
-        _actor_states(steps),
-        check,
-        signals,
-        StepContext(progress, step_key, last_step),
-    )
+    exploring_kl = _EXPLORING_KL * min((nac.initial_kl or 0) / _INITIAL_KL, 1)
+    min_kl = exploring_kl * novelty.rarity * fading
+    context = StepContext(progress, step_key, last_step, min_kl=min_kl)
+    return rescaled, minibatches, _actor_states(steps), check, signals, context
 
 
 def _actor_states(steps: Transitions) -> Batch:
