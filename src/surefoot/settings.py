@@ -153,7 +153,7 @@ class StepSizeSettings:
     target_kl: float | None = _setting(_KL)
     """A fixed KL divergence for each update. Left out, the step is measured."""
     initial_kl: float | None = _setting(_KL)
-    """Where the KL budget starts. Left out, at most 0.06, or 0.02 in nac."""
+    """Where the KL budget starts. Left out, at most 0.06, or at most 0.1 in nac."""
     beta: float | None = _setting(checks.POSITIVE)
     """For the bound's step: the objective's smoothness. Left out, it is measured."""
     sigma2: float | None = _setting(checks.real(0))

@@ -48,7 +48,7 @@ _RECENCY, _WINDOW = 3.0, 0.5
 # The critic values choices that are nearly greedy, or it would shun places where exploring is dear.
 _SHARPNESS = 4.0
 _NOVELTY_SPAN = 0.6  # of the budget
-# Long steps along a young critic commit the policy to the first gait that earns anything.
+# Long steps along a young critic commit a continuous policy to the first gait that earns anything.
 _INITIAL_KL = 0.02
 _EXPLORING_KL = 0.1
 
@@ -143,7 +143,8 @@ class NAC:
         replay = Replay(math.ceil(rows / length), length, _RECENCY, _WINDOW, self.replay_bytes)
         rate = checks.POSITIVE("critic_learning_rate", self.critic_learning_rate)
         regression = QRegression(min(_MINIBATCH_SIZE, math.ceil(rows / STEPS_IN_GROUP)), rate)
-        initial_kl = None if self.target_kl else self.initial_kl or _INITIAL_KL
+        usual_kl = _INITIAL_KL if task.env.actions.continuous else _EXPLORING_KL
+        initial_kl = None if self.target_kl else self.initial_kl or usual_kl
         direction = ConjugateGradient() if task.has_custom_actor else AmortizedKroneckerFactors()
         rule = QStep.rule_for(self.target_kl, initial_kl, self.step_gain)
         first = max(math.exp(initial_log_std(task.env.actions.continuous or 1)), 0.2)
