@@ -10,8 +10,12 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # Two test processes may share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-# Most of the suite's time is compiling. This gives slower programs in a third of the time.
-_QUICK = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=2"]
+# Most of the suite's time is compiling. This gives slower programs in half the time.
+_QUICK = [
+    "--xla_backend_optimization_level=1",
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
+    "--xla_cpu_parallel_codegen_split_count=2",
+]
 os.environ.setdefault("XLA_FLAGS", " ".join(_QUICK))
 
 # And its processes share what they compile. A size limit makes JAX lock the folder.

@@ -6,19 +6,47 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import wraps
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
 import jax
 from threadpoolctl import threadpool_limits
 
 from surefoot._runtime.vectorized_seeds import across_seeds
 
-type Programs = dict[Hashable, Callable[..., Any]]
-
+# Each takes some 400 memory maps, and Linux ends a process that needs more than 65,530.
+_MOST_PROGRAMS = 48
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256
     "xla_cpu_parallel_codegen_split_count": 2,  # the programs compile side by side already
 }
+
+
+class Programs:
+    """Stages, each compiled for every first argument and shape that it has been given."""
+
+    def __init__(self) -> None:
+        self._jitted: dict[Hashable, Callable[..., Any]] = {}
+        self._count = 0
+
+    def of(self, stage: Callable[..., Any], has_seed_axis: bool) -> Callable[..., Any]:
+        if (program := self._jitted.get((stage, has_seed_axis))) is not None:
+            return program
+
+        # A new function, since JAX would otherwise find what it traced for another run.
+        @wraps(stage)
+        def traced(*arguments: object) -> Any:
+            self._count += 1
+            return stage(*arguments)
+
+        batched: Any = across_seeds(traced, loop=True) if has_seed_axis else traced
+        program = jax.jit(batched, static_argnums=0, compiler_options=_CPU_OPTIONS)
+        return self._jitted.setdefault((stage, has_seed_axis), program)
+
+    def pruned(self) -> Self:
+        """Emptied if it holds too many, as it does in a long sweep."""
+        if self._count > _MOST_PROGRAMS:
+            self._jitted, self._count = {}, 0
+        return self
 
 
 @dataclass(frozen=True)
@@ -31,14 +59,8 @@ class CompilingExecutor:
     measure: bool
 
     def run(self, stage: Callable[..., Any], *arguments: object) -> Any:
-        if (program := self.programs.get((stage, self.has_seed_axis))) is None:
-            # A new function, since JAX would otherwise find what it traced for another run.
-            fresh: Any = wraps(stage)(lambda *given: stage(*given))
-            fresh = across_seeds(fresh, loop=True) if self.has_seed_axis else fresh
-            program = jax.jit(fresh, static_argnums=0, compiler_options=_CPU_OPTIONS)
-            program = self.programs.setdefault((stage, self.has_seed_axis), program)
         with jax.enable_x64(False):
-            return program(*arguments)
+            return self.programs.of(stage, self.has_seed_axis)(*arguments)
 
     def submit(self, stage: Callable[..., Any], *arguments: object) -> Future[Any]:
         if self.threads:

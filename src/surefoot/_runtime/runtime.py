@@ -25,7 +25,7 @@ from surefoot.settings import Settings
 from surefoot.user_code import is_code_name
 
 _THREADS = 6  # three stages at a time, for each of two groups of seeds
-_SHARED_PROGRAMS: Programs = {}
+_SHARED_PROGRAMS = Programs()
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Runtime:
     workers: WorkerConfig = field(default_factory=WorkerConfig)
     threads: ThreadPoolExecutor | None = None
     """For stages that overlap. Without them, stages run in turn."""
-    stage_programs: Programs = field(default_factory=dict)
+    stage_programs: Programs = field(default_factory=Programs)
     rollout_programs: dict[Hashable, Any] = field(default_factory=dict)
     seed_slot: SeedSlot | None = None
     """Set where this seed shares its compiled calls with others."""
@@ -116,4 +116,5 @@ def open_runtime(source: EnvSource, settings: Settings) -> Iterator[Runtime]:
         threads = None if devices.mesh else stack.enter_context(ThreadPoolExecutor(_THREADS))
         # The user's code may read variables that have changed since it was last compiled.
         is_builtin = isinstance(settings.algo, str) and not is_code_name(settings.algo)
-        yield Runtime(devices, workers, threads, _SHARED_PROGRAMS if is_builtin else {})
+        programs = _SHARED_PROGRAMS.pruned() if is_builtin else Programs()
+        yield Runtime(devices, workers, threads, programs)
