@@ -95,7 +95,7 @@ def altered(obs=lambda value, step: value, reward=lambda value, step: value):
     ],
     ids=["late glitch", "sentinel", "timestamp", "new units", "freak", "huge", "new reward units"],
 )
-@pytest.mark.parametrize(("algo", "least"), [("kfac", 9), ("nac", 8)])  # a replay forgets slowly
+@pytest.mark.parametrize(("algo", "least"), [("kfac", 9), ("nac", 8.5)])  # a replay is slow
 def test_outliers_offsets_and_changes_of_scale_are_survived(env, unit, algo, least):
     env.clock = itertools.count()
     run = surefoot.train(lambda: env(identity(Box(2, 4, (1,)))), algo=algo, steps=16_000, gamma=0.5)

@@ -30,6 +30,8 @@ _MEMBERS = 2
 _ACTION_GAIN = 2.0  # gives a bounded action about the spread of a standardized observation
 _MAX_PREDICTED = 128
 _NEW_TARGETS_SHARE, _NEW_GAINS_SHARE = 0.1, 0.02
+# Of an output's weights. Larger ones magnify each step's noise, so that old errors never shrink.
+_MAX_OUTPUT_NORM = 10.0
 _USUAL_DEVIATION = 0.6  # mean over root mean square; a Gaussian's is 0.8
 
 
@@ -133,7 +135,8 @@ class QCritic:
         return value, outputs[..., end:]
 
     def in_units_of(self, target: Array, least_std: Scalar, valid: Bool[Array, "*rows"]) -> Self:
-        """With its units moved towards these targets'. The last layers keep Q as it was."""
+        """With its units moved towards these targets'. The last layers keep Q as it was, unless
+        the units have shrunk so far that its old detail would drown the new."""
         old, new = self.targets, Moments.of(target, valid)
         share = jnp.maximum(1 / (old.count + 1), _NEW_TARGETS_SHARE)
         mean = old.mean + share * (new.mean - old.mean)
@@ -146,7 +149,9 @@ class QCritic:
         def rescaled(member: Network) -> Network:
             *body, last = member.layers
             assert isinstance(last, Dense)
-            last = Dense(last.weight * stretch[None], (last.bias * stretch).at[0].add(shift))
+            most = jnp.maximum(_MAX_OUTPUT_NORM / jnp.linalg.norm(last.weight, axis=0), 1)
+            factor = jnp.minimum(stretch, most)
+            last = Dense(last.weight * factor[None], (last.bias * factor).at[0].add(shift))
             return replace(member, layers=(*body, last))
 
         members = tuple(map(rescaled, self.members))
