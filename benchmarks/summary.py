@@ -55,6 +55,8 @@ def plot(groups: Groups, path: Path) -> None:
         layout="constrained",
     )
     panels = dict(zip(tasks, grid.flat, strict=False))
+    for spare in grid.flat[len(tasks) :]:
+        spare.remove()
     legend = {}
     for (task, method, budget), rows in groups.items():
         curves = np.ma.masked_invalid(np.array([row["curve"] for row in rows], float))

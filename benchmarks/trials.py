@@ -50,7 +50,7 @@ def as_row(trial: Trial, result: dict[str, Any]) -> dict[str, Any]:
     steps, returns = np.reshape(result.pop("episodes"), (-1, 2)).T
     part = (steps - 1) * CURVE_POINTS // trial.steps
     curve = [
-        round(returns[part == at].mean(), 1) if (part == at).any() else None
+        round(returns[part == at].mean(), 2) if (part == at).any() else None
         for at in range(CURVE_POINTS)
     ]
     return trial._asdict() | result | {"seconds": round(result["seconds"], 1), "curve": curve}
