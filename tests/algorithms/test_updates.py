@@ -80,7 +80,9 @@ def test_the_budget_grows_after_a_short_step_and_shrinks_after_an_overshoot():
             jax.jit(rule.size)(rule.init(), SearchLine(actor, uphill, batch), context)[1]
         )
     assert budgets[0] > rule.initial_kl > budgets[1]
-    held = rule.size(rule.init(), SearchLine(actor, uphill, batch), context._replace(min_kl=0.05))
+    held = rule.size(
+        rule.init(), SearchLine(actor, uphill, batch), context._replace(exploring_kl=0.05)
+    )
     assert held[1] == pytest.approx(0.05)
 
 

@@ -49,8 +49,8 @@ _RECENCY, _WINDOW = 3.0, 0.5
 _SHARPNESS = 4.0
 _NOVELTY_SPAN = 0.6  # of the budget
 # Long steps along a young critic commit a continuous policy to the first gait that earns anything.
-_INITIAL_KL = 0.02
-_EXPLORING_KL = 0.1
+_CONTINUOUS_KL, _CHOICES_KL = 0.02, 0.1
+_RARE_REWARDS_KL = 0.1
 
 
 class Signals(NamedTuple):
@@ -143,7 +143,7 @@ class NAC:
         replay = Replay(math.ceil(rows / length), length, _RECENCY, _WINDOW, self.replay_bytes)
         rate = checks.POSITIVE("critic_learning_rate", self.critic_learning_rate)
         regression = QRegression(min(_MINIBATCH_SIZE, math.ceil(rows / STEPS_IN_GROUP)), rate)
-        usual_kl = _INITIAL_KL if task.env.actions.continuous else _EXPLORING_KL
+        usual_kl = _CONTINUOUS_KL if task.env.actions.continuous else _CHOICES_KL
         initial_kl = None if self.target_kl else self.initial_kl or usual_kl
         direction = ConjugateGradient() if task.has_custom_actor else AmortizedKroneckerFactors()
         rule = QStep.rule_for(self.target_kl, initial_kl, self.step_gain)
@@ -280,9 +280,9 @@ def _targets(
     )
 
     check = CriticCheck.of(critic, policy.actor, fresh, gamma, fresh_key)
-    exploring_kl = _EXPLORING_KL * min((nac.initial_kl or 0) / _INITIAL_KL, 1)
-    min_kl = exploring_kl * novelty.rarity * fading
-    context = StepContext(progress, step_key, last_step, min_kl=min_kl)
+    exploring_kl = _RARE_REWARDS_KL * min((nac.initial_kl or 0) / _CONTINUOUS_KL, 1)
+    exploring_kl = exploring_kl * novelty.rarity * fading
+    context = StepContext(progress, step_key, last_step, exploring_kl=exploring_kl)
     return rescaled, minibatches, _actor_states(steps), check, signals, context
 
 

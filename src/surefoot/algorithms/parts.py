@@ -80,7 +80,7 @@ class StepContext(NamedTuple):
     """As measured so far. Only an algorithm that `always_measures` waits for them."""
     slope: Scalar | None = None
     """Along `last_step`, where the optimizer's own batch is replayed and so cannot show it."""
-    min_kl: ScalarLike = 0.0
+    exploring_kl: ScalarLike = 0.0
     """A floor for a measured budget, while steps serve a bonus that the slope cannot see."""
 
     def anneal(self, kl: ScalarLike) -> Scalar:

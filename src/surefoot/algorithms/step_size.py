@@ -119,7 +119,7 @@ class MeasuredKL(StepRule):
         # unspent / remaining, so the annealed budget can return to max_kl × unspent.
         headroom = progress.unspent / jnp.maximum(progress.remaining, FINAL_KL_SHARE)
         # A first budget outside the limits is obeyed, and can move only towards them.
-        least = jnp.maximum(jnp.minimum(self.min_kl, state), context.min_kl)
+        least = jnp.maximum(jnp.minimum(self.min_kl, state), context.exploring_kl)
         most = jnp.maximum(self.max_kl * jnp.maximum(headroom, 1), state.clip(max=self.initial_kl))
         budget = (state * jnp.exp(self.gain * slope.clip(-3, 3))).clip(least, most)
         kl = context.anneal(budget)

@@ -10,7 +10,6 @@ import numpy as np
 
 from surefoot.envs.actions import Actions
 from surefoot.io.run_folder import Row
-from surefoot.math.arrays import AnyArray
 from surefoot.rollout.episodes import Episode, mean_info
 from surefoot.rollout.trajectory import Trajectory
 
@@ -45,7 +44,7 @@ class Metrics:
     def add_row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported, self.updates = [], self.updates + 1
-        rewards = trajectory.reward[trajectory.valid]
+        rewards = np.asarray(trajectory.reward[trajectory.valid])
         row = {
             "update": self.updates,
             "step": step,
@@ -89,5 +88,5 @@ def settled_return(row: Row) -> float | None:
     return row["episode_return"] if row["episodes"] >= _RECENT_EPISODES else None
 
 
-def _mean(values: AnyArray) -> float | None:
-    return float(np.asarray(values).mean(dtype=np.float64)) if values.size else None
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean(dtype=np.float64)) if values.size else None
