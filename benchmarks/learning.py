@@ -1,15 +1,13 @@
 """Runs methods × tasks × seeds on every core. Stop it at any time; the same command continues."""
 
-import json
 from itertools import product
 from pathlib import Path
 
 import tyro
 
 from benchmarks import summary
-from benchmarks.pool import on_every_core
 from benchmarks.tasks import SUITES, Task
-from benchmarks.trials import PEERS, Trial, carry_out, read_results
+from benchmarks.trials import PEERS, Trial, completed
 
 _MOST_PEER_STEPS = 200_000
 
@@ -46,20 +44,7 @@ def main(
         for name in tasks
         for task, method, seed in product(SUITES.get(name, [Task(name, 200_000)]), methods, seeds)
     ]
-    done = read_results(results)
-    # The longest go first, so that no core is left alone with one at the end.
-    waiting = sorted((each for each in trials if each not in done), key=lambda each: -each.steps)
-    if waiting and not stored_only:
-        results.parent.mkdir(parents=True, exist_ok=True)
-        for row in on_every_core(carry_out, waiting):
-            with results.open("a") as file:
-                file.write(json.dumps(row) + "\n")
-            print(
-                f"{row['method']} {row['task']} {row['seed']}: {row['eval_return']:.0f}", flush=True
-            )
-
-    done = read_results(results)
-    groups = summary.grouped(done[each] for each in trials if each in done)
+    groups = summary.grouped(completed(trials, results, run=not stored_only).values())
     print(summary.table(groups))
     if plot:
         summary.plot(groups, plot)

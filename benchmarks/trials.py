@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from benchmarks.commits import source_of
+from benchmarks.pool import on_every_core
 from benchmarks.tasks import disguised, with_outlier
 
 PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
@@ -33,7 +34,22 @@ class Trial(NamedTuple):
     seed: int
 
 
-def read_results(path: Path) -> dict[Trial, dict[str, Any]]:
+def completed(trials: list[Trial], results: Path, *, run: bool) -> dict[Trial, dict[str, Any]]:
+    """These trials' rows in the file. With `run`, those that it lacks are first added to it."""
+    done = _read(results)
+    # The longest go first, so that no core is left alone with one at the end.
+    waiting = sorted(set(trials) - done.keys(), key=lambda each: (-each.steps, each))
+    if waiting and run:
+        results.parent.mkdir(parents=True, exist_ok=True)
+        for row in on_every_core(carry_out, waiting):
+            with results.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            print(*(row[name] for name in (*Trial._fields, "eval_return")), file=sys.stderr)
+        done = _read(results)
+    return {each: done[each] for each in trials if each in done}
+
+
+def _read(path: Path) -> dict[Trial, dict[str, Any]]:
     rows = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
     return {Trial(*(row[name] for name in Trial._fields)): row for row in rows}
 
