@@ -98,7 +98,7 @@ def plan_for(env="Pendulum-v1", **settings):
         ({"minutes": 5}, "kfac"),
         ({"epochs": 2}, "kfac"),
         ({"entropy_coef": 0.1}, "kfac"),
-        ({"memory": True}, "nac"),
+        ({"memory": True}, "kfac"),
         ({"rollout_steps": 2048}, "kfac"),
         ({"env": partial(Constant, action_space=Discrete(5000))}, "kfac"),
     ],

@@ -37,6 +37,7 @@ def _suits_replay(task: Task, given: Settings) -> bool:
             task.steps >= _MIN_REPLAY_UPDATES * task.num_envs * task.rollout_steps,
             max(env.observations.width, env.actions.outputs) <= _MAX_REPLAY_WIDTH,
             not (env.observations.images or env.mdp or given.actor),
+            not given.memory,  # replayed memories go stale, and a cue that was learned is lost
             given.start_from is None,  # with an empty replay, the critic would mislead the policy
             all(getattr(given, name) is None for name in ALGORITHM_SETTINGS if name not in taken),
         )

@@ -82,6 +82,8 @@ class StepContext(NamedTuple):
     """Along `last_step`, where the optimizer's own batch is replayed and so cannot show it."""
     exploring_kl: ScalarLike = 0.0
     """A floor for a measured budget, while steps serve a bonus that the slope cannot see."""
+    is_immediate: ScalarLike = False
+    """Whether γ is 0, so that a step changes no later state."""
 
     def anneal(self, kl: ScalarLike) -> Scalar:
         """A KL budget that falls linearly, so that the last iterates average out noise."""

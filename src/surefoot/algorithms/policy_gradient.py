@@ -262,7 +262,8 @@ def _estimate(
     history = history.add(policy.actor, steps)._replace(rewards=rewards)
     estimate = history.adapted(estimator).estimate(critic, steps)
     scale, peak = _advantage_scale(estimate.batch, history.peak_advantage, rewards, progress)
-    context = StepContext(jax.tree.map(jnp.asarray, progress), step_key, last_step, scale)
+    progress, is_immediate = jax.tree.map(jnp.asarray, progress), estimate.gamma == 0
+    context = StepContext(progress, step_key, last_step, scale, is_immediate=is_immediate)
     if history.replay is not None:
         kept = trees.take(history.replay, (slice(None), slice(steps.valid.shape[1], None)))
         fitted = trees.shard(jax.tree.map(lambda *both: jnp.hstack(both), kept, fitted), axis=1)
