@@ -39,14 +39,15 @@ def test_gamma_is_zero_only_where_no_effect_lasts(effect):
     assert (run.metrics[-1]["gamma"] == 0) == (effect is None)
 
 
-def horizon_after(reward, length, updates=300):
+def horizon_after(reward, length, updates=300, may_grow=True):
     """`reward` takes each step's place in its episode, and the share of the run that is done."""
     horizon, add, rng = Horizon.create(8), jax.jit(Horizon.add), np.random.default_rng(0)
     for update in range(updates):
         age = np.tile((16 * update + np.arange(16)[:, None]) % length, 8)
         paid = reward(age, update / updates) + 0.1 * rng.standard_normal(age.shape)
         flags = np.zeros_like(age, bool), age == length - 1, np.ones_like(age, bool)
-        horizon = add(horizon, Transitions(None, None, None, np.float32(paid), *flags, None))
+        steps = Transitions(None, None, None, np.float32(paid), *flags, None)
+        horizon = add(horizon, steps, may_grow)
     return horizon
 
 
@@ -57,5 +58,7 @@ def test_the_horizon_is_a_fifth_of_an_episode_unless_foresight_is_needed(length,
     assert horizon.steps(1) == 100
 
 
-def test_the_horizon_grows_where_early_gains_are_not_kept_up():
-    assert horizon_after(lambda age, done: 3 * done * (age < 50), 1000).steps(0) == 500
+@pytest.mark.parametrize(("may_grow", "steps"), [(True, 500), (False, 100)])
+def test_the_horizon_grows_where_early_gains_are_not_kept_up(may_grow, steps):
+    horizon = horizon_after(lambda age, done: 3 * done * (age < 50), 1000, may_grow=may_grow)
+    assert horizon.steps(0) == steps

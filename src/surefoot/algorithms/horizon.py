@@ -58,7 +58,7 @@ class Horizon(NamedTuple):
         share = jnp.where(self.longest_episode > 0, share, USUAL_STEPS)
         return self.stretch * (share + needs_foresight * (USUAL_STEPS - share))
 
-    def add(self, fresh: Transitions) -> Self:
+    def add(self, fresh: Transitions, may_grow: ScalarLike) -> Self:
         def count(age: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             valid, ended = row
             return jnp.where(valid & ended, 0, age + valid), age
@@ -66,7 +66,7 @@ class Horizon(NamedTuple):
         valid, reward = fresh.valid, fresh.reward
         next_ages, ages = jax.lax.scan(count, self.ages, (valid, fresh.ended))
         return type(self)(
-            jnp.minimum(self.stretch * (1 + _RATE * self._is_myopic), _MAX_STRETCH),
+            jnp.minimum(self.stretch * (1 + _RATE * may_grow * self._is_myopic), _MAX_STRETCH),
             next_ages,
             jnp.max(ages + 1, where=valid & fresh.ended, initial=self.longest_episode),
             self.early.add(reward, valid & (ages < USUAL_STEPS // 2), _EARLY_SAMPLES),

@@ -54,13 +54,15 @@ _RARE_REWARDS_KL = 0.1
 
 
 class Signals(NamedTuple):
-    """What the rewards so far have shown."""
+    """What the run so far has shown."""
 
     rewards: RewardRange
     has_terminated: Scalar
     novelty: Novelty
     horizon: Horizon
     influence: Influence
+    agreement: Scalar
+    """The last `critic_agreement`, or 1 where there are only choices."""
     key: Array
 
     @property
@@ -206,6 +208,7 @@ class NAC:
         stats_state, measured = measuring.result() if executor.measure else (state.stats, {})
         members, critic_fits = zip(*(each.result() for each in fits), strict=True)
         value = PolicyValue(replace(rescaled, members=members), actor)
+        signals = signals._replace(agreement=diagnostics.get("critic_agreement", signals.agreement))
         learned = value, critic_fits, optimizer_state, stats_state, last_step, signals
         diagnostics |= measured | {"rare_rewards": signals.novelty.rarity}
         return NACState(replace(policy, actor=actor), *learned), diagnostics
@@ -229,7 +232,7 @@ def _first_state(
         parts.step.init(actor),
         parts.stats.init(actor, example.valid.shape),
         optax.tree.zeros_like(actor),
-        Signals(RewardRange.empty(), jnp.bool(False), *measured, key),
+        Signals(RewardRange.empty(), jnp.bool(False), *measured, jnp.float32(1), key),
     )
 
 
@@ -255,7 +258,11 @@ def _targets(
     has_terminated = signals.has_terminated | fresh.terminated.any()
     is_rare = are_rewards_rare(steps, policy.actions, has_terminated)
     novelty = signals.novelty.add(fresh, is_rare, progress.update)
-    measured = novelty, signals.horizon.add(fresh), signals.influence.add(policy.actor, fresh)
+    # Where episodes terminate, late rewards may be low only because the survivors are stuck. That
+    # is too weak a reason to ask more of a critic that is mostly error already.
+    may_grow = ~has_terminated | (signals.agreement >= nac.trusted_agreement)
+    horizon = signals.horizon.add(fresh, may_grow)
+    measured = novelty, horizon, signals.influence.add(policy.actor, fresh), signals.agreement
     signals = Signals(rewards, has_terminated, *measured, jax.random.key_data(key))
 
     fading = jnp.maximum(1 - (1 - progress.remaining) / _NOVELTY_SPAN, 0)
@@ -280,8 +287,8 @@ def _targets(
     )
 
     check = CriticCheck.of(critic, policy.actor, fresh, gamma, fresh_key)
-    exploring_kl = _RARE_REWARDS_KL * min((nac.initial_kl or 0) / _CONTINUOUS_KL, 1)
-    exploring_kl = exploring_kl * novelty.rarity * fading
+    floor = _RARE_REWARDS_KL * min((nac.initial_kl or 0) / _CONTINUOUS_KL, 1)
+    exploring_kl = floor * novelty.rarity * fading
     context = StepContext(progress, step_key, last_step, exploring_kl=exploring_kl)
     return rescaled, minibatches, _actor_states(steps), check, signals, context
 

@@ -67,7 +67,7 @@ _CHILDREN: dict[type, str] = {
     Factors: "inputs scores",
     PPOState: "adam rate",
     NACState: "policy critic critic_fits actor_optimizer stats last_step signals",
-    Signals: "rewards has_terminated novelty horizon influence key",
+    Signals: "rewards has_terminated novelty horizon influence agreement key",
     Horizon: "stretch ages longest_episode early late",
     StageRewards: "first recent",
     Novelty: "frequencies phases moment rarity",
