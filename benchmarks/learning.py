@@ -27,7 +27,7 @@ def main(
         methods: Algorithms with any settings or fields, as in nac,gamma=0.99; the disguises
             reward_scale, obs_scale, reward_outlier and obs_outlier; an earlier version, as in
             auto@75700a6; random; or the peers zoo-ppo, sb3-ppo and sb3-trpo.
-        tasks: Env ids, or the suites classic, control, mujoco, mixed, memory and held-out.
+        tasks: Env ids, or the suites classic, control, mujoco, mixed, large, memory and held-out.
         seeds: Keep these apart from the seeds that you develop on.
         steps: Left out, a suite's own budgets or else 200k, and at most 200k for a peer.
         results: Trials in this file are not run again. Use a new file after a change to the code.

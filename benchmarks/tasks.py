@@ -65,6 +65,11 @@ SUITES = {
         Task("benchmarks.envs:inventory_of_choices", 200_000, -1500),
         Task("Pendulum-v1", 15_000, -172),
     ),
+    "large": (
+        Task("Taxi-v4", 1_000_000),
+        Task("gymnax/Breakout-MinAtar", 2_000_000),
+        Task("HalfCheetah-v5", 3_000_000),
+    ),
     # For auto,memory=1.
     "memory": (Task("popgym:popgym-RepeatPreviousEasy-v0", 300_000, 0.9),),
     # No default is developed on these.

@@ -1,6 +1,7 @@
 """One method on one task with one seed, and the file that keeps the results."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -94,7 +95,8 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
         run = surefoot.train(trained_on, algo=algo, out=folder, **settings)
         log = map(json.loads, Path(folder, "episodes.jsonl").read_text().splitlines())
     # Episodes of a thousand steps are costly, and vary less.
-    episodes = EVALUATION_EPISODES * (10 if run.metrics[-1]["episode_length"] < 400 else 1)
+    length = run.metrics[-1]["episode_length"] or math.inf  # None if no episode ever ended
+    episodes = EVALUATION_EPISODES * (10 if length < 400 else 1)
     evaluation = surefoot.evaluate(run.policy, env, episodes=episodes, seed=trial.seed)
     logged = {
         name: [row[name] for row in run.metrics if row.get(name) is not None] for name in _MEASURED
