@@ -20,12 +20,19 @@ class Ablation(NamedTuple):
     """Whether a run's measurement left the constant. Elsewhere the two would be nearly one run."""
 
 
+def _is_distrusted(row: dict[str, Any]) -> bool:
+    return row.get("critic_agreement", 1) < 0.4
+
+
 _ABLATIONS = (
     Ablation("step", "step_gain=0,initial_kl=0.1"),
     Ablation("step", "step_gain=0,initial_kl=0.03"),
-    Ablation("trust", "trusted_agreement=0", lambda row: row.get("critic_agreement", 1) < 0.4),
+    Ablation("trust", "trusted_agreement=0", _is_distrusted),
+    Ablation("trust", "trusted_agreement=0,initial_kl=0.01", _is_distrusted),
     Ablation("horizon", "gamma=0.99", lambda row: not 80 < 1 / (1 - row["gamma"]) < 125),
+    Ablation("horizon", "gamma=0.997", lambda row: not 270 < 1 / (1 - row["gamma"]) < 420),
     Ablation("exploration", "novelty=0", lambda row: row["rare_rewards"] > 0.1),
+    Ablation("exploration", "rare_rewards=1", lambda row: row["rare_rewards"] < 0.9),
 )
 
 

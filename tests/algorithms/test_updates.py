@@ -86,16 +86,16 @@ def test_the_budget_grows_after_a_short_step_and_shrinks_after_an_overshoot():
     assert held[1] == pytest.approx(0.05)
 
 
-def test_the_budget_passes_its_limit_only_where_no_effect_lasts():
+def test_where_no_effect_lasts_the_budget_keeps_only_to_max_kl():
     actor, batch = actor_and_batch(Discrete(3))
-    uphill, rule = gradient_of(actor, batch), MeasuredKL(0.02, max_kl=0.02)
+    uphill, rule = gradient_of(actor, batch), MeasuredKL(0.02, max_kl=0.021, max_lasting_kl=0.02)
     line, context = SearchLine(actor, uphill, batch), CONTEXT._replace(last_step=uphill)
     lasting, immediate = (
         jax.jit(rule.size)(rule.init(), line, context._replace(is_immediate=each))[1]
         for each in (False, True)
     )
     assert lasting == pytest.approx(0.02)
-    assert immediate > 0.021
+    assert immediate == pytest.approx(0.021)
 
 
 @pytest.mark.parametrize("space", [CONTINUOUS, Discrete(3)], ids=str)

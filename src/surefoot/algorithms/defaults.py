@@ -38,10 +38,10 @@ def gamma(steps: int, *, terminates: bool, time_limit: int | None = None) -> flo
     return 1 - 1 / max(min(steps // 500 - 100, farthest), nearest)
 
 
-def max_kl(steps: int, *, only_discrete: bool) -> float:
+def max_lasting_kl(steps: int, *, only_discrete: bool) -> float:
     """A long step can flip choices in states that the batch did not visit, which its slope cannot
     show. Only a short run needs to take that risk."""
-    return min(max(20 / math.sqrt(steps), 0.02), 0.2) if only_discrete else 0.2
+    return max(20 / math.sqrt(steps), 0.02) if only_discrete else math.inf
 
 
 def batch_size(steps: int) -> float:

@@ -109,6 +109,8 @@ class NAC:
     """SOAP's rate for the critic, which falls to a tenth of this over the run."""
     novelty: float = 0.7
     """The first size of the bonus for new states, beside the rewards' own, while they are rare."""
+    rare_rewards: bool | None = None
+    """Whether to explore as where rewards are rare. None is measured."""
     step_gain: float = 0.03
     """How fast the KL budget follows the measured slope. See `MeasuredKL`."""
     trusted_agreement: float = 0.5
@@ -257,6 +259,7 @@ def _targets(
     steps = steps._replace(reward=steps.reward.clip(-rewards.largest, rewards.largest))
     has_terminated = signals.has_terminated | fresh.terminated.any()
     is_rare = are_rewards_rare(steps, policy.actions, has_terminated)
+    is_rare = is_rare if nac.rare_rewards is None else jnp.bool(nac.rare_rewards)
     novelty = signals.novelty.add(fresh, is_rare, progress.update)
     # Where episodes terminate, late rewards may be low only because the survivors are stuck. That
     # is too weak a reason to ask more of a critic that is mostly error already.

@@ -126,9 +126,9 @@ class SingleStepAlgorithm(PolicyGradient):
                 return name, step_size.FixedKL(self.target_kl), {"target_kl": self.target_kl}
             case "kl":
                 return name, step_size.FixedKL(kl, annealed=True), {"initial_kl": kl}
-        limit = defaults.max_kl(task.steps, only_discrete=not task.env.actions.continuous)
+        limit = defaults.max_lasting_kl(task.steps, only_discrete=not task.env.actions.continuous)
         kl = self.initial_kl or min(kl, limit)
-        return name, step_size.MeasuredKL(kl, limit), {"initial_kl": kl}
+        return name, step_size.MeasuredKL(kl, max_lasting_kl=limit), {"initial_kl": kl}
 
     def _exact_gap(self, task: Task) -> float | None:
         if task.env.mdp is None:

@@ -1,5 +1,6 @@
 """Step rules: how far to go along a direction. A size of zero skips the step."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -107,8 +108,8 @@ class MeasuredKL(StepRule):
     max_kl: float = 0.2
     min_kl: float = 0.001
     gain: float = 0.1
-    max_immediate_kl: float = 0.2
-    """It raises `max_kl` where γ is 0, since there the slope shows all that a step has done."""
+    max_lasting_kl: float = math.inf
+    """A further limit, unless γ is 0. Only then does the slope show all that a step has done."""
 
     def init(self) -> Scalar:
         return jnp.float32(self.initial_kl)
@@ -122,7 +123,7 @@ class MeasuredKL(StepRule):
         headroom = progress.unspent / jnp.maximum(progress.remaining, FINAL_KL_SHARE)
         # A first budget outside the limits is obeyed, and can move only towards them.
         least = jnp.maximum(jnp.minimum(self.min_kl, state), context.exploring_kl)
-        limit = jnp.maximum(self.max_kl, context.is_immediate * self.max_immediate_kl)
+        limit = jnp.where(context.is_immediate, self.max_kl, min(self.max_kl, self.max_lasting_kl))
         most = jnp.maximum(limit * jnp.maximum(headroom, 1), state.clip(max=self.initial_kl))
         budget = (state * jnp.exp(self.gain * slope.clip(-3, 3))).clip(least, most)
         kl = context.anneal(budget)
