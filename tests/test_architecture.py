@@ -7,7 +7,7 @@ import surefoot
 ROOT = Path(surefoot.__file__).parent
 MODULES = {path.relative_to(ROOT): ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")}
 # A package imports only from those before it, and from the modules at the top.
-ORDER = "math tabular envs policies rollout _runtime algorithms io diagnostics training api cli"
+ORDER = "math tabular envs policies collectors _runtime algorithms io evaluation diagnostics training api cli"
 
 
 def packages_imported_by(module):

@@ -15,11 +15,11 @@ from surefoot.algorithms.gae import next_values
 from surefoot.algorithms.gradient_stats import curvature, signal_and_noise
 from surefoot.algorithms.parts import StepContext
 from surefoot.algorithms.q_gradient import ActionSlopes
+from surefoot.collectors.collector import RolloutSpec
 from surefoot.envs.loading import open_env
 from surefoot.envs.observations import Features
 from surefoot.math import trees
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import RolloutSpec
 from surefoot.tabular import MDP, random_mdp, short_corridor
 
 EPISODES = 20_000

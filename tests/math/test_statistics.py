@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from surefoot.algorithms.batch import minibatch_rows
+from surefoot.collectors.collector import correlated_noise
 from surefoot.math.statistics import Moments
 from surefoot.policies.distributions import Categorical, Gaussian
-from surefoot.rollout.collector import correlated_noise
 
 ROWS = np.random.default_rng(0).normal(3, 2, (20, 2)).astype(np.float32)
 

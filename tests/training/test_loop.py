@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import surefoot
+from surefoot.collectors.episodes import EpisodeTracker
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.math import trees
-from surefoot.rollout.episodes import EpisodeTracker
-from surefoot.rollout.trajectory import Trajectory
 from surefoot.training.metrics import Metrics
 from tests.toy_envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
 

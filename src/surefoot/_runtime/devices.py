@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import Observations, StoredObs
 from surefoot.envs.sources import EnvSource, JaxEnvSource
 from surefoot.errors import SettingError
 from surefoot.math.trees import merge_leading_axes, take
-from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import Settings
 
 _MAX_CPU_WIDTH = 256

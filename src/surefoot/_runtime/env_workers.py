@@ -17,6 +17,11 @@ import numpy as np
 
 from surefoot._runtime.ray_cluster import Cluster, RestartingWorker
 from surefoot._runtime.worker import Builder, SubprocessWorker, Worker, shut_down
+from surefoot.collectors.collector import RolloutSpec
+from surefoot.collectors.host_collector import RolloutRequest, Shard
+from surefoot.collectors.single_envs import SingleEnvs
+from surefoot.collectors.trajectory import Trajectory
+from surefoot.collectors.vector_env import VectorEnvs
 from surefoot.envs.sources import (
     EnvFactory,
     EnvSource,
@@ -27,11 +32,6 @@ from surefoot.envs.sources import (
 )
 from surefoot.errors import SettingError
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import RolloutSpec
-from surefoot.rollout.host_collector import RolloutRequest, Shard
-from surefoot.rollout.single_envs import SingleEnvs
-from surefoot.rollout.trajectory import Trajectory
-from surefoot.rollout.vector_env import VectorEnvs
 from surefoot.settings import Settings
 
 type GymSource = SingleEnvSource | VectorEnvSource

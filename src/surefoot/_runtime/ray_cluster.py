@@ -26,9 +26,9 @@ from surefoot._runtime.worker import (
     shut_down,
     unwrap,
 )
+from surefoot.collectors.collector import NO_LIMIT, Restored
+from surefoot.collectors.host_collector import EpisodeStart
 from surefoot.errors import SettingError, WorkerLostError
-from surefoot.rollout.collector import NO_LIMIT, Restored
-from surefoot.rollout.host_collector import EpisodeStart
 from surefoot.user_code import import_extra
 
 _LOCAL = "local"

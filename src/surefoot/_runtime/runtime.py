@@ -16,11 +16,11 @@ from surefoot._runtime.env_workers import EnvWorkers, Hook, WorkerConfig
 from surefoot._runtime.ray_cluster import connect
 from surefoot._runtime.vectorized_seeds import SeedSlot, across_seeds, any_env_of_any_seed
 from surefoot._runtime.worker import Worker
+from surefoot.collectors.collector import Collector, RolloutSpec
+from surefoot.collectors.host_collector import HostCollector
+from surefoot.collectors.jax_collector import Carry, JaxCollector, JaxRollout
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.sources import EnvSource, JaxEnvSource
-from surefoot.rollout.collector import Collector, RolloutSpec
-from surefoot.rollout.host_collector import HostCollector
-from surefoot.rollout.jax_collector import Carry, JaxCollector, JaxRollout
-from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import Settings
 from surefoot.user_code import is_code_name
 

@@ -13,11 +13,11 @@ from surefoot.algorithms.protocol import Algorithm, Executor, Progress, Task, Tr
 from surefoot.algorithms.replay import Replay
 from surefoot.algorithms.returns import discounted_sum, q_lambda_returns, td_errors
 from surefoot.algorithms.step_size import MeasuredKL, SearchLine
+from surefoot.collectors.collector import Noise
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import Features
 from surefoot.policies.distributions import Distribution
 from surefoot.policies.policy import Actor
-from surefoot.rollout.collector import Noise
-from surefoot.rollout.trajectory import Trajectory
 
 __all__ = [  # noqa: RUF022 (in the order of the API reference)
     "Algorithm", "Trajectory", "Progress", "Traits", "Task", "Executor", "Noise", "Replay",

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, Scalar, Shaped
 
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import Features
 from surefoot.math.statistics import masked_mean, masked_rms, safe_divide, t_statistic
 from surefoot.policies.distributions import Gaussian
 from surefoot.policies.policy import Actor, Policy
-from surefoot.rollout.trajectory import Trajectory
 
 
 class Batch(NamedTuple):

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Scalar, ScalarLike
 
+from surefoot.collectors.collector import Noise
 from surefoot.envs.actions import Actions
 from surefoot.math.arrays import broadcast_rows
 from surefoot.policies.distributions import Distribution, Gaussian, Mixed
 from surefoot.policies.policy import initial_log_std
-from surefoot.rollout.collector import Noise
 
 # First bonuses, beside advantages of unit spread.
 _BOX_BONUS = 0.02

@@ -37,11 +37,11 @@ from surefoot.algorithms.q_regression import (
 from surefoot.algorithms.q_step import QStep
 from surefoot.algorithms.replay import Replay
 from surefoot.algorithms.rewards import RewardRange
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.math import trees
 from surefoot.math.statistics import masked_mean
 from surefoot.policies.policy import Actor, Policy, initial_log_std
-from surefoot.rollout.trajectory import Trajectory
 
 _SEGMENT_STEPS, _MINIBATCH_SIZE, _ACTOR_STATES = 16, 128, 256
 _RECENCY, _WINDOW = 3.0, 0.5

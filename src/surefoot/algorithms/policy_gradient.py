@@ -31,11 +31,11 @@ from surefoot.algorithms.parts import (
 )
 from surefoot.algorithms.protocol import SEQUENTIAL, Diagnostics, Executor, Progress, Task, Traits
 from surefoot.algorithms.rewards import RewardRange
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.math import trees
 from surefoot.policies.custom_network import build_module
 from surefoot.policies.policy import Actor, Policy
-from surefoot.rollout.trajectory import Trajectory
 from surefoot.settings import ALGORITHM_SETTINGS
 from surefoot.user_code import Code
 

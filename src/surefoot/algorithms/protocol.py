@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 from jaxtyping import Array, ScalarLike
 
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.sources import EnvSpec
 from surefoot.policies.networks import Activation
 from surefoot.policies.policy import Policy
-from surefoot.rollout.trajectory import Trajectory
 
 type Diagnostics = dict[str, Array]
 

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from surefoot import checks
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.math.trees import take
-from surefoot.rollout.trajectory import Trajectory
 
 _BLOCK_BYTES = 2**20
 

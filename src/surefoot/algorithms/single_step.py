@@ -17,10 +17,10 @@ from surefoot.algorithms.parts import Direction, Estimator, Step, StepContext
 from surefoot.algorithms.policy_gradient import PolicyGradient
 from surefoot.algorithms.protocol import Task, Traits
 from surefoot.algorithms.step_size import SearchLine, StepRule
+from surefoot.collectors.collector import Noise
 from surefoot.envs.actions import Actions
 from surefoot.errors import SettingError
 from surefoot.policies.policy import Actor
-from surefoot.rollout.collector import Noise
 from surefoot.settings import ExplorationName, StepRuleName
 
 _INITIAL_KL = 0.06

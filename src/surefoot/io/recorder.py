@@ -6,8 +6,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import IO, Any
 
+from surefoot.collectors.episodes import Episode
 from surefoot.io.run_folder import EPISODES, METRICS, TENSORBOARD, Row, RunFolder, json_line
-from surefoot.rollout.episodes import Episode
 from surefoot.user_code import import_extra
 
 _MIN_INTERVAL = 5.0  # seconds between checkpoints

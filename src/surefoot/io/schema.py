@@ -28,6 +28,7 @@ from surefoot.algorithms.q_regression import FitState
 from surefoot.algorithms.rewards import RewardRange
 from surefoot.algorithms.single_step import SingleStepState
 from surefoot.algorithms.soap import SOAPState
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.spaces import Box, Discrete, Group, Image, Space
 from surefoot.math.statistics import Moments
 from surefoot.math.trees import from_arrays, to_arrays
@@ -36,7 +37,6 @@ from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embed
 from surefoot.policies.networks import Network
 from surefoot.policies.normalizer import Normalizer, PixelRange, Standardizer
 from surefoot.policies.policy import Actor, Policy
-from surefoot.rollout.trajectory import Trajectory
 
 # A name for each field that holds arrays, in the order of the fields.
 _CHILDREN: dict[type, str] = {

@@ -11,16 +11,16 @@ import optax
 
 from surefoot.algorithms.batch import Transitions
 from surefoot.algorithms.protocol import Algorithm, Diagnostics, Executor, Progress
+from surefoot.collectors.collector import blank_trajectory
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.saved_policy import WarmStart
 from surefoot.math import trees
 from surefoot.math.arrays import LARGEST
+from surefoot.math.random_streams import Stream, generator
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import blank_trajectory
-from surefoot.rollout.trajectory import Trajectory
 from surefoot.training.plan import Plan
-from surefoot.training.random_streams import Stream, generator
 from surefoot.user_code import parameters_of
 
 _LOOPS_OWN = ("update", "step", "seconds", "episodes", "episode_return", "episode_length", "reward")

@@ -15,15 +15,15 @@ from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.env_workers import checked_workers
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms import defaults
+from surefoot.collectors.collector import RolloutSpec
+from surefoot.collectors.episodes import Episode, EpisodeTracker, mean_info
+from surefoot.collectors.trajectory import require_usable
 from surefoot.envs.loading import open_env
 from surefoot.envs.sources import EnvSource, JaxEnvSource
+from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy, require_policy
 from surefoot.process import public_call
-from surefoot.rollout.collector import RolloutSpec
-from surefoot.rollout.episodes import Episode, EpisodeTracker, mean_info
-from surefoot.rollout.trajectory import require_usable
 from surefoot.settings import EVALUATION_EPISODES, EnvLike, EvaluationSettings, Settings, validated
-from surefoot.training.random_streams import Stream, env_seeds, generator
 from surefoot.user_code import Code
 
 _STEP_CAP = 10_000  # for an env that declares no time limit

@@ -13,22 +13,22 @@ from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms.protocol import Progress
 from surefoot.algorithms.replay import Replay, ReplayBuffer
+from surefoot.collectors.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
+from surefoot.collectors.episodes import Episode, EpisodeTracker
+from surefoot.collectors.trajectory import Trajectory, require_usable
 from surefoot.envs.sources import EnvSource
 from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
+from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy
-from surefoot.rollout.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
-from surefoot.rollout.episodes import Episode, EpisodeTracker
-from surefoot.rollout.trajectory import Trajectory, require_usable
 from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
 from surefoot.training.budget import Budget, Schedule, Usage
 from surefoot.training.exact import ExactValues
 from surefoot.training.metrics import Metrics, settled_return
 from surefoot.training.normalizer_pace import pace_for
 from surefoot.training.plan import Plan
-from surefoot.training.random_streams import Stream, env_seeds, generator
 
 _MEASURE_EVERY = 6  # updates
 _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from surefoot.collectors.episodes import Episode, mean_info
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.actions import Actions
 from surefoot.io.run_folder import Row
-from surefoot.rollout.episodes import Episode, mean_info
-from surefoot.rollout.trajectory import Trajectory
 
 _RECENT_EPISODES = 10
 _FLAT_TANH = 3.0  # its slope there is 0.01

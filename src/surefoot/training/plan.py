@@ -10,12 +10,12 @@ import jax
 
 from surefoot.algorithms import auto, defaults
 from surefoot.algorithms.protocol import Algorithm, Task, Traits, traits_of
+from surefoot.collectors.collector import Noise, RolloutSpec
 from surefoot.envs.observations import Observations
 from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource
 from surefoot.errors import SettingError, SpaceError
 from surefoot.policies.custom_network import build_module
 from surefoot.policies.layers import CNNEncoder
-from surefoot.rollout.collector import Noise, RolloutSpec
 from surefoot.settings import ALGORITHM_SETTINGS, Settings, validated
 from surefoot.tabular.mdp import MDP
 from surefoot.training.budget import Budget

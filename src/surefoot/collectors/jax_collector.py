@@ -11,14 +11,7 @@ import optax
 from jax import Array
 from numpy.typing import NDArray
 
-from surefoot.envs.observations import MASK_KEY, MASK_METHOD, StoredObs, reshaped
-from surefoot.envs.sources import JaxEnvSource
-from surefoot.envs.spaces import Discrete, nested
-from surefoot.errors import EnvError, SettingError, SpaceError, suggestion
-from surefoot.math import trees
-from surefoot.math.trees import from_arrays, shard, to_arrays
-from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
-from surefoot.rollout.collector import (
+from surefoot.collectors.collector import (
     NO_LIMIT,
     WHITE_NOISE,
     Noise,
@@ -30,7 +23,14 @@ from surefoot.rollout.collector import (
     episode_flags,
     find_mask,
 )
-from surefoot.rollout.trajectory import Trajectory
+from surefoot.collectors.trajectory import Trajectory
+from surefoot.envs.observations import MASK_KEY, MASK_METHOD, StoredObs, reshaped
+from surefoot.envs.sources import JaxEnvSource
+from surefoot.envs.spaces import Discrete, nested
+from surefoot.errors import EnvError, SettingError, SpaceError, suggestion
+from surefoot.math import trees
+from surefoot.math.trees import from_arrays, shard, to_arrays
+from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
 
 type AnyEnv = Callable[[Array], Array | bool]
 

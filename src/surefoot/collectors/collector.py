@@ -14,11 +14,11 @@ import numpy as np
 from jaxtyping import Array, Float, ScalarLike
 from numpy.typing import NDArray
 
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.actions import Actions
 from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.sources import EnvSpec
 from surefoot.policies.policy import Policy
-from surefoot.rollout.trajectory import Trajectory
 
 _PERTURBATION_STEPS = 16
 _ENVS_PER_PERTURBED = 4

@@ -8,15 +8,15 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from jax import Array
 
+from surefoot.collectors.collector import Restored, RolloutSpec, episode_flags, find_mask
+from surefoot.collectors.host_collector import EpisodeStart, write_obs
+from surefoot.collectors.step_values import flags, numbers
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.inspection import has_sub_envs, mark_playing, mask_reader
 from surefoot.envs.observations import MASK_KEY, StoredObs
 from surefoot.envs.sources import GymEnv, GymVectorEnv, VectorEnvSource
 from surefoot.errors import EnvError
 from surefoot.math.trees import take
-from surefoot.rollout.collector import Restored, RolloutSpec, episode_flags, find_mask
-from surefoot.rollout.host_collector import EpisodeStart, write_obs
-from surefoot.rollout.step_values import flags, numbers
-from surefoot.rollout.trajectory import Trajectory
 
 
 class _CopyFinalObservation(gym.Wrapper[Any, Any, Any, Any]):

@@ -8,16 +8,16 @@ import jax
 import numpy as np
 from jax import Array
 
+from surefoot.collectors.action_log import ActionLog
+from surefoot.collectors.collector import NO_LIMIT, Restored, RolloutSpec, episode_flags, find_mask
+from surefoot.collectors.host_collector import EpisodeStart, write_obs
+from surefoot.collectors.step_values import flags, numbers
+from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.inspection import mark_playing, mask_reader
 from surefoot.envs.observations import MASK_KEY
 from surefoot.envs.sources import EnvSpec, GymEnv
 from surefoot.envs.spaces import Box, Discrete, Space
 from surefoot.errors import EnvError
-from surefoot.rollout.action_log import ActionLog
-from surefoot.rollout.collector import NO_LIMIT, Restored, RolloutSpec, episode_flags, find_mask
-from surefoot.rollout.host_collector import EpisodeStart, write_obs
-from surefoot.rollout.step_values import flags, numbers
-from surefoot.rollout.trajectory import Trajectory
 
 _OLD_API = (
     "The env follows the old Gym API. Gymnasium's reset(seed=None, options=None) returns "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from surefoot.rollout.trajectory import Trajectory
+from surefoot.collectors.trajectory import Trajectory
 
 
 class Episode(NamedTuple):

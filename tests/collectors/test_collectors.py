@@ -13,8 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from surefoot import Policy
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms.batch import Transitions
+from surefoot.collectors.collector import Noise, RolloutSpec, action_noise
 from surefoot.envs.loading import open_env
-from surefoot.rollout.collector import Noise, RolloutSpec, action_noise
 from tests.foreign_envs import brax_counting, gymnax_counting
 from tests.toy_envs import Counting, Echo, JaxCounting, JaxEcho, jittered
 

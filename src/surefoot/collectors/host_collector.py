@@ -10,10 +10,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from surefoot.envs.observations import StoredObs
-from surefoot.envs.sources import EnvSpec
-from surefoot.policies.policy import Policy, PolicyInput
-from surefoot.rollout.collector import (
+from surefoot.collectors.collector import (
     WHITE_NOISE,
     Noise,
     Restored,
@@ -22,7 +19,10 @@ from surefoot.rollout.collector import (
     blank_memory,
     blank_trajectory,
 )
-from surefoot.rollout.trajectory import Trajectory
+from surefoot.collectors.trajectory import Trajectory
+from surefoot.envs.observations import StoredObs
+from surefoot.envs.sources import EnvSpec
+from surefoot.policies.policy import Policy, PolicyInput
 
 
 class EpisodeStart(NamedTuple):
