@@ -96,7 +96,13 @@ def _outcomes(job: tuple[Plant, tuple[int, ...]]) -> tuple[Plant, list[dict[str,
     (code, env, settings), seeds = job
     outcomes = []
     for seed in seeds:
-        settings = {"steps": STEPS[env], "eval_episodes": 0} | settings | {"seed": seed}
+        settings = (
+            {
+                "steps": STEPS[env],
+            }
+            | settings
+            | {"seed": seed}
+        )
         run = surefoot.train(env, **settings)
         found = {each.code: each for each in run.findings}
         outcome = {"codes": list(found), "before": surefoot.evaluate(run.policy, env).mean}

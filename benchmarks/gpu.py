@@ -18,6 +18,7 @@ from gymnasium.spaces import Box, Discrete
 
 from surefoot._runtime.runtime import open_runtime
 from surefoot.envs.loading import open_env
+from surefoot.evaluation.monitor import EvaluationEnv
 from surefoot.settings import Settings
 from surefoot.training.loop import TrainingLoop
 from surefoot.training.plan import Plan
@@ -49,11 +50,12 @@ class CartPole:
 
 def throughput(algo: str, copies: int) -> float:
     """Steps a second, as a median over runs of six updates, since every sixth is measured."""
-    settings = Settings(algo=algo, steps=10**9, num_envs=copies, rollout_steps=16, **_WORK[algo])
-    source = open_env(CartPole())
+    sizes = {"steps": 10**9, "num_envs": copies, "rollout_steps": 16, "eval_every": 0}
+    settings, source = Settings(algo=algo, **sizes, **_WORK[algo]), open_env(CartPole())
+    plan, eval_env = Plan.of(source, settings), EvaluationEnv(source, is_training_env=True)
     with (
         open_runtime(source, settings) as runtime,
-        closing(TrainingLoop(Plan.of(source, settings), source, runtime).run()) as results,
+        closing(TrainingLoop(plan, source, runtime, eval_env).run()) as results,
     ):
         rows = list(islice(filter(None, (each.row for each in results)), _UPDATES + 1))
     return statistics.median(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,23 +27,29 @@ EVALUATION_EPISODES = 20
 _MEASURED = ("gamma", "rare_rewards", "critic_agreement")
 
 
+type Row = dict[str, Any]
+
+
 class Trial(NamedTuple):
     method: str
     """A peer, `random`, or an algorithm with any settings or fields, as in `nac,novelty=0`. One
-    that ends in `@COMMIT` is run by that version."""
+    that ends in `@COMMIT` is run by that version. With `extended_from=STEPS`, a run of that budget
+    is finished and then resumed."""
     task: str
     steps: int
     seed: int
 
 
-def completed(trials: list[Trial], results: Path, *, run: bool) -> dict[Trial, dict[str, Any]]:
+def completed(
+    trials: list[Trial], results: Path, *, run: bool, work: Callable[[Trial], Row] | None = None
+) -> dict[Trial, Row]:
     """These trials' rows in the file. With `run`, those that it lacks are first added to it."""
     done = _read(results)
     # The longest go first, so that no core is left alone with one at the end.
     waiting = sorted(set(trials) - done.keys(), key=lambda each: (-each.steps, each))
     if waiting and run:
         results.parent.mkdir(parents=True, exist_ok=True)
-        for row in on_every_core(carry_out, waiting):
+        for row in on_every_core(work or carry_out, waiting):
             with results.open("a") as file:
                 file.write(json.dumps(row) + "\n")
             print(*(row[name] for name in (*Trial._fields, "eval_return")), file=sys.stderr)
@@ -80,7 +87,12 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     settings = {name: _value(text) for name, text in (pair.split("=") for pair in pairs)}
     scale = settings.pop("reward_scale", 1)
     env = disguised(trial.task, scale, settings.pop("obs_scale", 1))
-    settings |= {"steps": trial.steps, "seed": trial.seed, "eval_episodes": 0}
+    first_steps = settings.pop("extended_from", None)
+    settings = {
+        "steps": first_steps or trial.steps,
+        "seed": trial.seed,
+        "eval_episodes": 0,
+    } | settings
     known = {each.name for each in fields(surefoot.Settings)} | {"obs_outlier", "reward_outlier"}
     if constants := {name: settings.pop(name) for name in settings.keys() - known}:
         algo = getattr(surefoot.algorithms, algo.upper())(**constants)
@@ -93,6 +105,8 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
         trained_on, settings["workers"] = with_outlier(trial.task, step, *outliers), 0
     with tempfile.TemporaryDirectory() as folder:
         run = surefoot.train(trained_on, algo=algo, out=folder, **settings)
+        if first_steps:
+            run = surefoot.resume(folder, env=trained_on, steps=trial.steps)
         log = map(json.loads, Path(folder, "episodes.jsonl").read_text().splitlines())
     # Episodes of a thousand steps are costly, and vary less.
     length = run.metrics[-1]["episode_length"] or math.inf  # None if no episode ever ended
@@ -104,6 +118,7 @@ def _surefoot(trial: Trial) -> dict[str, Any]:
     return {name: round(float(np.mean(each)), 4) for name, each in logged.items() if each} | {
         "eval_return": evaluation.mean / scale,
         "seconds": run.seconds,
+        "steps_taken": run.steps,
         "episodes": [(episode["step"], episode["return"] / scale) for episode in log],
     }
 

@@ -7,7 +7,8 @@ import surefoot
 ROOT = Path(surefoot.__file__).parent
 MODULES = {path.relative_to(ROOT): ast.parse(path.read_bytes()) for path in ROOT.rglob("*.py")}
 # A package imports only from those before it, and from the modules at the top.
-ORDER = "math tabular envs policies collectors _runtime algorithms io evaluation diagnostics training api cli"
+ORDER = "math tabular envs policies collectors _runtime algorithms io evaluation diagnostics"
+ORDER += " training api cli"
 
 
 def packages_imported_by(module):

@@ -17,17 +17,18 @@ from surefoot.settings import Settings
 if TYPE_CHECKING:
     from surefoot import algorithms, tabular, theory
     from surefoot.api import last_run, load, resume, train
+    from surefoot.diagnostics.finding import Finding
     from surefoot.diagnostics.report import report
-    from surefoot.diagnostics.rules import Finding
     from surefoot.envs.sources import JaxEnv
+    from surefoot.evaluation.estimates import Comparison, Evaluation
+    from surefoot.evaluation.measuring import compare, evaluate, rollout
     from surefoot.io.onnx_export import export
     from surefoot.policies.policy import Policy
-    from surefoot.training.evaluation import Evaluation, evaluate
     from surefoot.training.result import Run, Seeds
 
 __all__ = [  # noqa: RUF022 (in the order of the API reference)
-    "train", "resume", "load", "last_run", "evaluate", "report", "export",
-    "Settings", "Run", "Seeds", "Policy", "Evaluation", "Finding", "JaxEnv",
+    "train", "resume", "load", "last_run", "evaluate", "compare", "rollout", "report", "export",
+    "Settings", "Run", "Seeds", "Policy", "Evaluation", "Comparison", "Finding", "JaxEnv",
     "SurefootError", "SettingError", "EnvError", "SpaceError", "NonFiniteError", "MDPError",
     "RunFolderError", "algorithms", "tabular", "theory",
 ]  # fmt: skip
@@ -36,11 +37,12 @@ __all__ = [  # noqa: RUF022 (in the order of the API reference)
 _LAZY = {
     "api": ("train", "resume", "load", "last_run"),
     "diagnostics.report": ("report",),
-    "diagnostics.rules": ("Finding",),
+    "diagnostics.finding": ("Finding",),
     "envs.sources": ("JaxEnv",),
+    "evaluation.estimates": ("Evaluation", "Comparison"),
+    "evaluation.measuring": ("evaluate", "compare", "rollout"),
     "io.onnx_export": ("export",),
     "policies.policy": ("Policy",),
-    "training.evaluation": ("evaluate", "Evaluation"),
     "training.result": ("Run", "Seeds"),
 }
 

@@ -6,7 +6,7 @@ from inspect import Parameter, signature
 from typing import Any, Unpack, overload
 
 from surefoot.io.run_folder import RunFolder
-from surefoot.io.saved_policy import read_policy
+from surefoot.io.saved_policy import load_policy
 from surefoot.policies.policy import Policy
 from surefoot.process import public_call
 from surefoot.settings import EnvLike, Settings, StrPath, TrainKeywords, validated
@@ -51,7 +51,8 @@ def resume(run: StrPath, **given: Any) -> Any:
         run: Its folder.
         **given: A new total in `steps`, `updates` or `minutes`; `target_return`, `eval_episodes`,
             `workers`, `devices` or `ray`; and your own code again, since a run's files choose none:
-            `env`, `env_kwargs`, `wrappers`, `eval_env`, `algo`, `actor`, `critic` or `callback`.
+            `env`, `env_kwargs`, `wrappers`, `eval_env`, `eval_env_kwargs`, `reference`, `algo`,
+            `actor`, `critic` or `callback`.
 
     Returns:
         What `train` would have.
@@ -63,12 +64,15 @@ def resume(run: StrPath, **given: Any) -> Any:
 
 
 @public_call()
-def load(run: StrPath, *, best: bool = False, actor: Code | None = None) -> Policy:
-    """Read a saved run's policy.
+def load(
+    run: StrPath, *, last: bool = False, best: bool = False, actor: Code | None = None
+) -> Policy:
+    """Read a saved run's policy: the one that its evaluations chose.
 
     Args:
         run: Its folder.
-        best: Take the policy with the highest training return, instead of the last.
+        last: Take the last iterate instead.
+        best: Take the one with the highest training return instead.
         actor: Your own network again, if the run had one.
 
     Returns:
@@ -77,7 +81,8 @@ def load(run: StrPath, *, best: bool = False, actor: Code | None = None) -> Poli
     Example:
         >>> action = surefoot.load("runs/cartpole").act([0.0, 0.1, 0.0, -0.1])
     """
-    return read_policy(RunFolder(run).read_checkpoint(), actor, best)
+    folder = RunFolder(run)
+    return load_policy(folder, folder.read_checkpoint(), actor, last=last, best=best)
 
 
 def last_run() -> Run | Seeds | None:

@@ -25,8 +25,8 @@ def whole(low: int, high: int) -> Check:
     return check
 
 
-def count(high: int) -> Check:
-    """A positive whole number, which may be written 200000, 200_000, 2e5, 200k or 0.2M."""
+def count(low: int, high: int) -> Check:
+    """A whole number, which may be written 200000, 200_000, 2e5, 200k or 0.2M."""
 
     def check(name: str, value: Any) -> int:
         if isinstance(value, str):
@@ -38,7 +38,7 @@ def count(high: int) -> Check:
                 raise SettingError(
                     f"{name} must be a number such as 200000, 2e5, 200k or 1M, but got {value!r}."
                 ) from None
-        return whole(1, high)(name, value)
+        return whole(low, high)(name, value)
 
     return check
 

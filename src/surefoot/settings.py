@@ -30,10 +30,12 @@ EnvLike = object
 """A name, a factory, a Gymnasium env or vector env, a pure-JAX env or a finite MDP."""
 
 EVALUATION_EPISODES = 20
+AUTO_STEPS = "auto"
 # What `resume` may be given: how long to go on, and the code that a run's files cannot supply.
 RESUMABLE = (
     *("steps", "updates", "minutes", "target_return", "eval_episodes", "workers", "devices", "ray"),
-    *("algo", "env_kwargs", "wrappers", "eval_env", "actor", "critic", "callback"),
+    *("algo", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "reference"),
+    *("actor", "critic", "callback"),
 )
 
 _SEED = checks.whole(0, 2**32 - 1)
@@ -45,6 +47,11 @@ def _setting(check: checks.Check, default: object = None) -> Any:
     return field(default=default, metadata={"check": check})
 
 
+def _steps(name: str, value: object) -> object:
+    is_auto = isinstance(value, str) and value.strip().lower() == AUTO_STEPS
+    return AUTO_STEPS if is_auto else checks.count(1, 10**13)(name, value)
+
+
 def _algorithm(name: str, value: object) -> object:
     is_builtin = isinstance(value, str) and not is_code_name(value)
     return checks.one_of(get_args(AlgorithmName))(name, value) if is_builtin else value
@@ -52,8 +59,8 @@ def _algorithm(name: str, value: object) -> object:
 
 @dataclass(frozen=True, kw_only=True)
 class CommonSettings:
-    steps: int | str | None = _setting(checks.count(10**13))
-    """Env steps in all, such as 200000, 2e5, 200k or 1M. Left out, 200k."""
+    steps: int | str | None = _setting(_steps)
+    """Env steps in all, such as 2e5, 200k or 1M, or auto: until it levels off. Left out, 200k."""
     algo: AlgorithmLike = _setting(_algorithm, "auto")
     """nac, kfac, ppo, trpo, npg, a2c, reinforce, or your own as file.py:name. auto chooses."""
     seed: int = _setting(_SEED, 0)
@@ -74,8 +81,14 @@ class EnvSettings:
     """Keys of the env's info to log, such as is_success."""
     eval_env: EnvLike = _setting(checks.anything)
     """The env to evaluate on. Left out, the training one."""
+    eval_env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
+    """Keyword arguments for eval_env, or else changes to env_kwargs, such as split=test."""
     eval_episodes: int = _setting(checks.whole(0, 10**6), EVALUATION_EPISODES)
-    """Episodes in the final evaluation; 0 skips it."""
+    """Episodes in the final evaluation. 0 skips all evaluation, but for any eval_every."""
+    eval_every: int | str | None = _setting(checks.count(0, 10**13))
+    """Steps between evaluations along the run; 0 is never. Left out, they take under a tenth."""
+    reference: Code | None = _setting(checks.code)
+    """Your own rule to compare with, as file.py:function. Left out, random and constant actions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +98,7 @@ class MonitoringSettings:
     minutes: float | None = _setting(checks.POSITIVE)
     """A budget in time. With another budget too, the first to run out ends the run."""
     target_return: float | None = _setting(checks.real(-math.inf))
-    """Stop once the training return reaches this. Left out, the budget is spent."""
+    """Stop once the evaluated return reaches this. Left out, the budget is spent."""
     callback: Code | None = _setting(checks.code)
     """Called with each row of metrics; returning True stops the run. Give file.py:function."""
     tensorboard: bool = _setting(checks.flag, False)
@@ -193,7 +206,10 @@ class TrainKeywords(TypedDict, total=False):
     wrappers: Code | Sequence[Code]
     log_info: str | Sequence[str]
     eval_env: EnvLike
+    eval_env_kwargs: Mapping[str, Any] | None
     eval_episodes: int
+    eval_every: float | str | None
+    reference: Code | None
     updates: int | None
     minutes: float | None
     target_return: float | None
@@ -232,8 +248,6 @@ class TrainKeywords(TypedDict, total=False):
 class EvaluationSettings:
     episodes: int = _setting(checks.whole(1, 10**6), EVALUATION_EPISODES)
     """How many episodes to play."""
-    stochastic: bool = _setting(checks.flag, False)
-    """Sample actions, instead of taking the most likely one."""
     seed: int = _setting(_SEED, 0)
     """Chooses the episodes. No seed gives those of training."""
     max_steps: int | None = _setting(checks.whole(1, 10**9))

@@ -193,7 +193,7 @@ def test_a_critics_measured_bias_is_the_exact_one(error):
             stats.init(actor, steps.valid.shape),
         )
         return stats.measure(
-            state, actor, critic, fresh, StepContext(Progress(0, 1, 1, 1), key, actor)
+            state, actor, critic, fresh, StepContext(Progress(0, 1, 1), key, actor)
         )[1]
 
     found = measure(sample.steps)

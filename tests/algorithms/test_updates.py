@@ -25,7 +25,7 @@ from surefoot.envs.observations import Features
 from surefoot.math.statistics import Moments
 from tests.toy_envs import jittered, new_policy
 
-CONTEXT = StepContext(Progress(0, 1.0, 1.0, 100.0), jax.random.key(0), last_step=None)
+CONTEXT = StepContext(Progress(0, 1.0, 100.0), jax.random.key(0), last_step=None)
 OBSERVED, CONTINUOUS = Box(0, 1, (3,)), Box(-1, 1, (2,))
 MIXED = Tuple([MultiDiscrete([2, 3]), CONTINUOUS])
 FREE = Exploration(new_policy(OBSERVED, Discrete(3)).actions, entropy_coef=0, paced=False)

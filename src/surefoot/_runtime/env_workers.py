@@ -187,7 +187,8 @@ class EnvWorkers:
         envs = [source.first] if with_first else []
         while len(envs) < count and source.make:
             envs.append(source.make())
-        return Shard(SingleEnvs(envs, source.first, spec, rollout), spec, rollout, policy)
+        batch = SingleEnvs(envs, source.first, spec, rollout, source.before_reset)
+        return Shard(batch, spec, rollout, policy)
 
     def _spawn(self, policy: Policy, spans: list[slice]) -> None:
         assert isinstance(self._source, SingleEnvSource) and self._source.make is not None

@@ -15,6 +15,7 @@ from surefoot._runtime.env_workers import can_use_workers, cpu_count, is_isolate
 from surefoot._runtime.runtime import Runtime
 from surefoot._runtime.vectorized_seeds import SeedGroup, SeedSlot
 from surefoot._runtime.worker import Builder, Worker, shut_down
+from surefoot.envs.loading import is_built
 from surefoot.envs.sources import EnvSource, JaxEnvSource, VectorEnvSource
 from surefoot.settings import Settings
 
@@ -45,6 +46,7 @@ def schedule_seeds(
     # A seed's envs stay together, but a callback would no longer reach them.
     is_allowed = settings.workers or settings.callback is None or is_isolated(source, True)
     is_wanted = is_for_cpu and not settings.devices and settings.workers != 0 and at_once > 1
+    can_rebuild &= settings.eval_env is None or not is_built(settings.eval_env)
     if can_rebuild and is_allowed and is_wanted:
         return _in_workers(runtime, server, at_once)
     return nullcontext(SeedSchedule(1, lambda _: nullcontext(runtime)))

@@ -16,7 +16,7 @@ BY_NAME = {kind.__name__.lower(): kind for kind in (NAC, KFAC, PPO, TRPO, NPG, A
 
 # Below this a run only tries the setup, and kfac compiles sooner. Above it steps are cheap, and
 # learning from each once makes better use of the time.
-_REPLAY_STEPS = range(5_000, 400_001)
+REPLAY_STEPS = range(5_000, 400_001)
 _MIN_REPLAY_UPDATES = 30
 _MAX_REPLAY_WIDTH = 1024  # of observations and of options, which every replayed step pays for
 
@@ -33,7 +33,7 @@ def _suits_replay(task: Task, given: Settings) -> bool:
     return all(
         (
             given.steps is not None or not (given.updates or given.minutes),
-            task.steps in _REPLAY_STEPS,
+            task.steps in REPLAY_STEPS,
             task.steps >= _MIN_REPLAY_UPDATES * task.num_envs * task.rollout_steps,
             max(env.observations.width, env.actions.outputs) <= _MAX_REPLAY_WIDTH,
             not (env.observations.images or env.mdp or given.actor),

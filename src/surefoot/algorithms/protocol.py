@@ -22,9 +22,7 @@ class Progress(NamedTuple):
     update: ScalarLike
     """Updates before this one."""
     remaining: ScalarLike
-    """Falls from 1 to 0 over the run. Multiply by it to anneal a rate."""
-    unspent: ScalarLike
-    """The share of the budget that is left. In an extended run, it is more than `remaining`."""
+    """Falls from 1 to 0 over the run, and rises if that is extended. Anneal a rate by it."""
     planned_updates: ScalarLike
     """How many updates the whole run is expected to take."""
 

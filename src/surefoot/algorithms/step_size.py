@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Scalar, ScalarLike
 
 from surefoot.algorithms.batch import Batch
-from surefoot.algorithms.parts import FINAL_KL_SHARE, StepContext
+from surefoot.algorithms.parts import StepContext
 from surefoot.algorithms.protocol import Diagnostics
 from surefoot.math import trees
 from surefoot.math.statistics import safe_divide
@@ -115,16 +115,13 @@ class MeasuredKL(StepRule):
         return jnp.float32(self.initial_kl)
 
     def size(self, state: Scalar, line: SearchLine, context: StepContext) -> Choice:
-        batch, progress = line.batch, context.progress
+        batch = line.batch
         if (slope := context.slope) is None:
             slope = batch.slope(batch.derivative_along(line.start, context.last_step))
-        # An extended run has annealed too far for its new budget. Its limit rises by
-        # unspent / remaining, so the annealed budget can return to max_kl × unspent.
-        headroom = progress.unspent / jnp.maximum(progress.remaining, FINAL_KL_SHARE)
         # A first budget outside the limits is obeyed, and can move only towards them.
         least = jnp.maximum(jnp.minimum(self.min_kl, state), context.exploring_kl)
         limit = jnp.where(context.is_immediate, self.max_kl, min(self.max_kl, self.max_lasting_kl))
-        most = jnp.maximum(limit * jnp.maximum(headroom, 1), state.clip(max=self.initial_kl))
+        most = jnp.maximum(limit, state.clip(max=self.initial_kl))
         budget = (state * jnp.exp(self.gain * slope.clip(-3, 3))).clip(least, most)
         kl = context.anneal(budget)
         return line.size_for(kl), budget, {"kl_budget": kl, "slope": slope}

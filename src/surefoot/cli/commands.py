@@ -10,35 +10,39 @@ from surefoot._runtime.cache import compilation_cache
 from surefoot._runtime.runtime import Runtime
 from surefoot.cli import playback
 from surefoot.cli.terminal import say
-from surefoot.cli.text import across_seeds_line, evaluation_lines, finding_lines
+from surefoot.cli.text import across_seeds_line, coverage_lines, evaluation_lines, finding_lines
 from surefoot.diagnostics import report as page
 from surefoot.envs.loading import open_env
+from surefoot.envs.sources import EnvSource
+from surefoot.errors import SettingError
+from surefoot.evaluation.estimates import Evaluation
+from surefoot.evaluation.measuring import evaluate_on
+from surefoot.evaluation.trace import Trace
 from surefoot.formatting import number
 from surefoot.io import onnx_export
 from surefoot.io.config import evaluation_env
+from surefoot.io.files import output_file
 from surefoot.io.run_folder import RunFolder
-from surefoot.io.saved_policy import read_policy
+from surefoot.io.saved_policy import load_policy
 from surefoot.math.intervals import AcrossSeeds
 from surefoot.policies.policy import Policy
 from surefoot.settings import EvaluationSettings
-from surefoot.training.evaluation import evaluate_on
 from surefoot.user_code import working_folder
 
 
 def evaluate(given: Mapping[str, Any], settings: EvaluationSettings) -> dict[str, Any]:
     folder = RunFolder(given["run"])
     seeds = folder.seed_folders()
-    saved = [each.read_checkpoint() for each in seeds.values() or [folder]]
-    policies = [read_policy(each, given["actor"], given["best"]) for each in saved]
+    if seeds and given["trace"]:
+        raise SettingError(f"--trace takes one seed's folder, such as {seeds[min(seeds)].path}.")
+    saved = [_saved(each, given) for each in seeds.values() or [folder]]
     env = evaluation_env(config := folder.read_config(), given)
     settings = replace(settings, num_envs=settings.num_envs or config["settings"].get("num_envs"))
     with compilation_cache(), closing(open_env(*env)) as source:
-        runtime, steps = Runtime(), (each["tracker"]["steps"] for each in saved)
-        pairs = zip(policies, steps, strict=True)
-        found = [evaluate_on(policy, source, settings, runtime, steps) for policy, steps in pairs]
+        runtime = Runtime()
+        found = [_evaluated(*each, source, settings, runtime, given["trace"]) for each in saved]
     if not seeds:
-        say(*evaluation_lines(found[0], settings.stochastic))
-        return asdict(found[0])
+        return _said(found[0], trace=given["trace"])
     each = [asdict(one) | {"seed": seed} for seed, one in zip(seeds, found, strict=True)]
     across = AcrossSeeds.of([one.mean for one in found])
     say(*(f"seed {one['seed']}: {number(one['mean'])}" for one in each))
@@ -47,23 +51,50 @@ def evaluate(given: Mapping[str, Any], settings: EvaluationSettings) -> dict[str
 
 
 def play(given: Mapping[str, Any], settings: EvaluationSettings) -> dict[str, Any]:
-    policy, env = _policy(given), evaluation_env(RunFolder(given["run"]).read_config(), given)
-    evaluation = playback.play(policy, env, settings, video := given["video"])
-    say(*evaluation_lines(evaluation, settings.stochastic))
-    if video:
-        say(f"Wrote {video}")
-    return asdict(evaluation) | {"video": video and str(video)}
+    folder = RunFolder(given["run"])
+    policy, env = _saved(folder, given)[0], evaluation_env(folder.read_config(), given)
+    with playback.showing(env, given["video"]) as source:
+        evaluation = _evaluated(policy, None, source, settings, Runtime(), given["trace"])
+    return _said(evaluation, video=given["video"], trace=given["trace"])
+
+
+def _evaluated(
+    policy: Policy,
+    trained_steps: int | None,
+    source: EnvSource,
+    settings: EvaluationSettings,
+    runtime: Runtime,
+    trace_file: Path | None,
+) -> Evaluation:
+    if trace_file is None:
+        return evaluate_on(policy, source, settings, runtime, trained_steps)
+    with output_file(working_folder() / trace_file) as draft:
+        trace = Trace(policy, source)
+        evaluation = evaluate_on(policy, trace.source, settings, runtime, trained_steps, trace.add)
+        trace.write_csv(draft)
+    return evaluation
+
+
+def _said(evaluation: Evaluation, **files: Path | None) -> dict[str, Any]:
+    say(*evaluation_lines(evaluation), *(f"Wrote {each}" for each in files.values() if each))
+    return asdict(evaluation) | {name: each and str(each) for name, each in files.items()}
 
 
 def export(given: Mapping[str, Any], file: Path) -> dict[str, Any]:
-    names = onnx_export.export(_policy(given), working_folder() / file)
+    names = onnx_export.export(_saved(RunFolder(given["run"]), given)[0], working_folder() / file)
     lines = (f"{side}: {', '.join(each)}" for side, each in names.items())
     say(f"Wrote {file}", *lines)
     return {"file": str(file)} | names
 
 
-def _policy(given: Mapping[str, Any]) -> Policy:
-    return read_policy(RunFolder(given["run"]).read_checkpoint(), given["actor"], given["best"])
+def _saved(folder: RunFolder, given: Mapping[str, Any]) -> tuple[Policy, int]:
+    """The policy that the flags ask for, and the run's steps."""
+    if given["stochastic"] and given["greedy"]:
+        raise SettingError("Give --stochastic or --greedy, and not both.")
+    saved = folder.read_checkpoint()
+    policy = load_policy(folder, saved, given["actor"], last=given["last"], best=given["best"])
+    samples = given["stochastic"] or (policy.stochastic and not given["greedy"])
+    return policy.sampling(samples), saved["tracker"]["steps"]
 
 
 def report(runs: tuple[Path, ...], out: Path | None) -> dict[str, Any]:
@@ -72,7 +103,7 @@ def report(runs: tuple[Path, ...], out: Path | None) -> dict[str, Any]:
     for run in found["runs"]:
         findings = [each for each in found["findings"] if each["run"] == run["run"]]
         say(f"{run['run']}: {run['status']}", *filter(None, [run["error"]]))
-        say(*finding_lines(findings) or ["No findings."])
+        say(*finding_lines(findings) or coverage_lines(run))
     for row in found["methods"] if len(found["runs"]) > 1 else ():
         interval = "" if row["low"] is None else f" ({number(row['low'])} to {number(row['high'])})"
         say(f"{row['method']}: IQM {number(row['iqm'])}{interval} over {row['evaluated']} run(s)")

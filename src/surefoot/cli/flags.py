@@ -44,8 +44,14 @@ class _WithEnv(_Saved):
 
 @dataclass(frozen=True, kw_only=True)
 class _WhichPolicy:
+    last: bool = False
+    """Take the last iterate, instead of the policy that the run's evaluations chose."""
     best: bool = False
-    """Take the policy with the highest training return, instead of the last."""
+    """Take the policy with the highest training return instead."""
+    stochastic: bool = False
+    """Sample actions. Left out, a policy samples only if that evaluated clearly better."""
+    greedy: bool = False
+    """Take the likeliest actions."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +85,13 @@ class Resume(_Hosts, _WithEnv):
     """Continue a run from its last checkpoint."""
 
     steps: int | str | None = None
-    """A new total. Left out, the run's own budget."""
+    """A new total, or auto. Left out, the run's own budget."""
     updates: int | None = None
     """A new total in updates."""
     minutes: float | None = None
     """A new total in time."""
     target_return: float | None = None
-    """Stop once the training return reaches this."""
+    """Stop once the evaluated return reaches this."""
     workers: int | None = None
     """Processes that step a Gymnasium env. Left out, as in the run."""
     devices: int | None = None
@@ -100,6 +106,10 @@ class Resume(_Hosts, _WithEnv):
     """Needed where the run's critic is your own network."""
     eval_env: str | None = None
     """Needed where the run's is your own code."""
+    eval_env_kwargs: dict[str, Any] | None = None
+    """Use these, in place of the run's of the same names."""
+    reference: str | None = None
+    """Your own rule to compare with. The run's own is not used unless it is named again."""
     eval_episodes: int | None = None
     """Episodes in the final evaluation. Left out, as in the run."""
 
@@ -107,6 +117,9 @@ class Resume(_Hosts, _WithEnv):
 @dataclass(frozen=True, kw_only=True)
 class Eval(_WhichPolicy, _WithEnv, EvaluationSettings):
     """Evaluate a saved policy on fresh episodes."""
+
+    trace: Path | None = None
+    """Write every step to this CSV file."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +158,9 @@ class Solve(_Output, SolveSettings):
     """A JSON or NPZ file, a toy-text Gymnasium id, file.py:factory, or corridor."""
 
 
-_AS_TEXT: dict[str, Any] = dict.fromkeys(("eval_env", "actor", "critic", "callback"), str | None)
+_AS_TEXT: dict[str, Any] = dict.fromkeys(
+    ("eval_env", "actor", "critic", "callback", "reference"), str | None
+)
 _AS_TEXT |= {"algo": str | None, "wrappers": tuple[str, ...] | None}
 
 Command = Train | Resume | Eval | Play | Report | Export | Solve

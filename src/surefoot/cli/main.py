@@ -53,7 +53,7 @@ def _run(command: flags.Command, arguments: Sequence[str]) -> dict[str, Any]:
 
             return resume(command.run, given)
         case flags.Eval():
-            plan = _settings_in(command, EvaluationSettings)
+            plan = validated(EvaluationSettings, _values_for(EvaluationSettings, command))
             from surefoot.cli import commands
 
             run = commands.play if isinstance(command, flags.Play) else commands.evaluate
@@ -69,7 +69,7 @@ def _run(command: flags.Command, arguments: Sequence[str]) -> dict[str, Any]:
 
             return export(vars(command), command.file)
         case flags.Solve():
-            question = _settings_in(command, SolveSettings)
+            question = validated(SolveSettings, _values_for(SolveSettings, command))
             from surefoot.cli.solve_command import solve
 
             return solve(command.mdp, question)
@@ -111,7 +111,5 @@ def _join(hosts: tuple[str, ...] | None) -> int | None:
     return jax.device_count()
 
 
-def _settings_in[Kind: (Settings, EvaluationSettings, SolveSettings)](
-    command: flags.Command, kind: type[Kind]
-) -> Kind:
-    return validated(kind, {each.name: getattr(command, each.name) for each in fields(kind)})
+def _values_for(kind: type, command: flags.Command) -> dict[str, Any]:
+    return {each.name: getattr(command, each.name) for each in fields(kind)}

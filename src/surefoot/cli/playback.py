@@ -8,15 +8,11 @@ from typing import Any
 
 import gymnasium as gym
 
-from surefoot._runtime.runtime import Runtime
 from surefoot.envs.loading import open_env
 from surefoot.envs.sources import Isolation, SingleEnvSource
 from surefoot.errors import EnvError, SettingError
 from surefoot.io.files import output_file
-from surefoot.policies.policy import Policy
 from surefoot.process import default_variable
-from surefoot.settings import EvaluationSettings
-from surefoot.training.evaluation import Evaluation, evaluate_on
 from surefoot.user_code import import_extra, working_folder
 
 _FRAMES = "rgb_array"
@@ -39,9 +35,9 @@ class _Recorded(gym.Wrapper[Any, Any, Any, Any]):
         return result
 
 
-def play(
-    policy: Policy, recipe: tuple[Any, ...], settings: EvaluationSettings, video: Path | None
-) -> Evaluation:
+@contextmanager
+def showing(recipe: tuple[Any, ...], video: Path | None) -> Iterator[SingleEnvSource]:
+    """One copy of the env, which draws whatever is played on it."""
     env, kwargs, wrappers = recipe
     if env in gym.registry:  # some envs prepare to draw only as they are built
         kwargs = {**(kwargs or {}), "render_mode": _FRAMES}
@@ -60,12 +56,7 @@ def play(
             shown.unwrapped.metadata = shown.metadata | {"render_fps": rate}
             shown = gym.wrappers.HumanRendering(shown)
         try:
-            return evaluate_on(
-                policy,
-                replace(source, first=shown, make=None, isolation=Isolation.NONE),
-                settings,
-                Runtime(),
-            )
+            yield replace(source, first=shown, make=None, isolation=Isolation.NONE)
         except gym.error.DependencyNotInstalled as error:
             raise EnvError(f"Drawing {env} needs a missing package: {error}") from error
 

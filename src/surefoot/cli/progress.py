@@ -22,10 +22,11 @@ _PACE_WINDOW = 50  # updates
 
 
 @contextmanager
-def showing_progress(seeds: int) -> Iterator[ShowProgress]:
+def showing_progress(seeds: int, is_open_ended: bool) -> Iterator[ShowProgress]:
     """All seeds are shown as one run. Speed comes from recent updates, without the compiling."""
     console, lock = Console(), threading.Lock()
     latest: dict[int, tuple[float, Row]] = {}
+    evaluated: dict[int, float] = {}
     recent: deque[tuple[float, int, float]] = deque(maxlen=_PACE_WINDOW * seeds)
 
     def show(seed: int, done: float, row: Row) -> None:
@@ -34,7 +35,13 @@ def showing_progress(seeds: int) -> Iterator[ShowProgress]:
             shares, rows = zip(*latest.values(), strict=True)
             done, steps = sum(shares) / seeds, sum(each["step"] for each in rows)
             recent.append((time.perf_counter(), steps, done))
-            display(done, "  ".join([f"{steps:,} steps", _score(rows), *_pace(recent)]))
+            if row.get("eval_return") is not None:
+                evaluated[seed] = row["eval_return"]
+            scores = [
+                _score(rows),
+                *([f"eval {number(fmean(evaluated.values()))}"] if evaluated else []),
+            ]
+            display(done, "  ".join([f"{steps:,} steps", *scores, *_pace(recent, is_open_ended)]))
 
     with _bar(console) if console.is_terminal else _lines() as display:
         yield show
@@ -47,12 +54,12 @@ def _score(rows: tuple[Row, ...]) -> str:
     return f"reward {number(fmean(rewards) if rewards else None)} a step"
 
 
-def _pace(recent: deque[tuple[float, int, float]]) -> list[str]:
+def _pace(recent: deque[tuple[float, int, float]], is_open_ended: bool) -> list[str]:
     seconds, steps, done = (now - then for now, then in zip(recent[-1], recent[0], strict=True))
-    if not (seconds and done):
-        return []
-    left = timedelta(seconds=round((1 - recent[-1][2]) * seconds / done))
-    return [f"{steps / seconds:,.0f} steps/s", f"{left} left"]
+    speed = [f"{steps / seconds:,.0f} steps/s"] if seconds else []
+    if is_open_ended or not done:
+        return speed
+    return [*speed, f"{timedelta(seconds=round((1 - recent[-1][2]) * seconds / done))} left"]
 
 
 @contextmanager

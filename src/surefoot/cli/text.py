@@ -3,19 +3,24 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from surefoot.formatting import number
+from surefoot.diagnostics.sentences import coverage_sentences
+from surefoot.formatting import interval, number
 
 if TYPE_CHECKING:
+    from surefoot.evaluation.estimates import Evaluation
     from surefoot.math.intervals import AcrossSeeds
-    from surefoot.training.evaluation import Evaluation
 
 
-def evaluation_lines(evaluation: Evaluation, stochastic: bool) -> list[str]:
-    episodes = f"{evaluation.episodes} {'stochastic' if stochastic else 'greedy'} episode"
+def evaluation_lines(evaluation: Evaluation) -> list[str]:
+    episodes = (
+        f"{evaluation.episodes} {'stochastic' if evaluation.stochastic else 'greedy'} episode"
+    )
     if evaluation.episodes > 1:
         episodes += f"s, 95% interval {number(evaluation.low)} to {number(evaluation.high)}"
     lines = [f"Return {number(evaluation.mean)} ({episodes})"]
-    lines += [f"{key} {number(mean)}" for key, mean in evaluation.info.items()]
+    for key, mean in evaluation.info.items():
+        low, high = evaluation.info_intervals[key] or (None, None)
+        lines.append(f"{key} {number(mean)}{interval(low, high)}")
     if evaluation.capped:
         lines.append(
             f"{evaluation.capped} of them had not ended after {evaluation.max_steps:,} steps, and "
@@ -25,10 +30,14 @@ def evaluation_lines(evaluation: Evaluation, stochastic: bool) -> list[str]:
 
 
 def across_seeds_line(found: AcrossSeeds) -> str:
-    interval = f", 95% interval {number(found.low)} to {number(found.high)}"
-    interval = "" if found.low is None else interval
+    ends = f", 95% interval {number(found.low)} to {number(found.high)}"
+    ends = "" if found.low is None else ends
     over = f"interquartile mean of {len(found.returns)} seed{'s' * (len(found.returns) > 1)}"
-    return f"Return {number(found.iqm)} ({over}{interval})"
+    return f"Return {number(found.iqm)} ({over}{ends})"
+
+
+def coverage_lines(found: Mapping[str, Any]) -> list[str]:
+    return ["No findings.", *coverage_sentences(found)]
 
 
 def finding_lines(findings: Iterable[Mapping[str, Any]]) -> list[str]:

@@ -9,12 +9,13 @@ from typing import Any
 from surefoot.api import execute
 from surefoot.cli.progress import ShowProgress, showing_progress
 from surefoot.cli.terminal import say
-from surefoot.cli.text import across_seeds_line, evaluation_lines, finding_lines
+from surefoot.cli.text import across_seeds_line, coverage_lines, evaluation_lines, finding_lines
+from surefoot.diagnostics.finding import CODE_SETTINGS, code_flags
+from surefoot.diagnostics.sentences import outcome_sentences
 from surefoot.diagnostics.stationarity import Stationarity
-from surefoot.envs.wrappers import is_safe_to_repeat
 from surefoot.formatting import number
 from surefoot.io.run_folder import RunFolder
-from surefoot.settings import Settings
+from surefoot.settings import AUTO_STEPS, Settings
 from surefoot.training.job import Job
 from surefoot.training.result import Run, Seeds
 from surefoot.user_code import is_code_name
@@ -51,11 +52,12 @@ def resume(run: Path, given: Mapping[str, Any]) -> dict[str, Any]:
 def _execute(job: Job, given: Mapping[str, Any]) -> dict[str, Any]:
     observer = None
     try:
-        with showing_progress(job.settings.seeds or 1) as show:
+        is_open_ended = job.limits.get("steps", job.settings.steps) == AUTO_STEPS
+        with showing_progress(job.settings.seeds or 1, is_open_ended) as show:
             run = execute(job, observer := _Observer(show, job.settings.algo == "auto"))
     except KeyboardInterrupt, SystemExit:
         if observer and observer.folder:
-            code = _code_flags(given, "env", "eval_env", "wrappers", "algo", "actor", "critic")
+            code = code_flags(given, *CODE_SETTINGS)
             code += ["--ray", given["ray"]] if given.get("ray") else []
             command = shlex.join(["surefoot", "resume", str(observer.folder.path), *code])
             say(f"Interrupted. Go on with: {command}")
@@ -66,27 +68,16 @@ def _execute(job: Job, given: Mapping[str, Any]) -> dict[str, Any]:
     return run.summary()
 
 
-def _code_flags(given: Mapping[str, Any], *names: str) -> list[str]:
-    """The flags that a later command needs again, since a run's files choose no code."""
-    flags = []
-    for name in filter(given.get, names):
-        values = given[name] if name == "wrappers" else [given[name]]
-        if (
-            not all(map(is_safe_to_repeat, values))
-            if name == "wrappers"
-            else is_code_name(values[0])
-        ):
-            flags += [f"--{name.replace('_', '-')}", *values]
-    return flags
-
-
 def _run_lines(run: Run) -> list[str]:
+    summary = run.summary()
     return [
         f"Trained for {run.steps:,} steps in {run.seconds:.1f} s",
-        *(evaluation_lines(run.evaluation, stochastic=False) if run.evaluation else []),
-        _stationarity_line(run.stationarity),
+        *(evaluation_lines(run.evaluation) if run.evaluation else []),
+        *outcome_sentences(summary),
+        *([_stationarity_line(run.stationarity)] if run.log.traits["plain_gradient"] else []),
         f"Saved in {run.path}",
-        *([""] * bool(run.findings) + finding_lines(map(vars, run.findings))),
+        "",
+        *(finding_lines(summary["findings"]) or coverage_lines(summary)),
     ]
 
 
@@ -94,7 +85,9 @@ def _seeds_lines(seeds: Seeds) -> list[str]:
     def line(run: Run) -> str:
         codes = "".join(f" [{each.code}]" for each in run.findings)
         mean = run.evaluation.mean if run.evaluation else None
-        return f"seed {run.settings.seed}: {number(mean)}{codes}"
+        lead = run.comparisons.get("reference")
+        compared = f", {number(lead.mean)} over your reference" if lead else ""
+        return f"seed {run.settings.seed}: {number(mean)}{compared}{codes}"
 
     one_of_each = {each.code: each for run in seeds.runs for each in run.findings}.values()
     return [
@@ -102,14 +95,15 @@ def _seeds_lines(seeds: Seeds) -> list[str]:
         *map(line, seeds.runs),
         *([across_seeds_line(seeds.evaluation)] if seeds.evaluation else []),
         f"Saved in {seeds.path}",
-        *([""] * bool(one_of_each) + finding_lines(map(vars, one_of_each))),
+        "",
+        *(finding_lines(map(vars, one_of_each)) or coverage_lines(seeds.runs[0].summary())),
     ]
 
 
 def _next_steps(result: Run | Seeds, given: Mapping[str, Any]) -> list[str]:
     run = result.runs[0] if isinstance(result, Seeds) else result
     examined = {**given, "env": given.get("eval_env") or given.get("env")}
-    code = _code_flags(examined, "env", "wrappers", "actor")
+    code = code_flags(examined, "env", "wrappers", "actor")
     command = ["surefoot", "eval", str(result.path), "--episodes", "100", *code]
     actor = f", actor={given['actor']!r}" if given.get("actor") else ""
     mask = ", mask=mask" if run.policy.saw_masks and not run.policy.observations.holds_mask else ""

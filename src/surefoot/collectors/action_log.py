@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from surefoot.envs.actions import Actions
-from surefoot.envs.inspection import layers
+from surefoot.envs.inspection import emulator_of, layers
 from surefoot.envs.sources import GymEnv
 
 _MAX_STEPS = 30_000  # so that an env that never ends does not fill the memory
@@ -37,7 +37,9 @@ class ActionLog:
             self._seed = seed
             return
         self._generator = getattr(_bit_generator(env), "state", None)
-        if ale := _ale(env):  # it has a generator of its own, and memory that outlasts a reset
+        if ale := emulator_of(
+            env
+        ):  # it has a generator of its own, and memory that outlasts a reset
             self._emulator = np.frombuffer(ale.cloneState(include_rng=True).serialize(), np.uint8)
 
     def snapshot(self, env: GymEnv) -> dict[str, Any]:
@@ -57,7 +59,9 @@ class ActionLog:
         if saved["generator"] is not None:
             _bit_generator(env).state = saved["generator"]
             if (emulator := saved.get("emulator")) is not None:
-                _ale(env).restoreState(type(_ale(env).cloneState())(emulator.tobytes()))
+                emulator_of(env).restoreState(
+                    type(emulator_of(env).cloneState())(emulator.tobytes())
+                )
             world = getattr(env.unwrapped, "world", None)
             self.begin(env, None)
             reached = env.reset()
@@ -81,7 +85,7 @@ class ActionLog:
         A Box2D world that outlasts a reset orders its contacts by its past, and cannot be saved.
         """
         if "visible" not in saved:  # format 1
-            return not (self._keeps_world or _ale(env))
+            return not (self._keeps_world or emulator_of(env))
         return not self._keeps_world and saved["visible"] == self._digest(env)
 
     def _digest(self, env: GymEnv) -> str:
@@ -113,8 +117,3 @@ def _comparable(value: object) -> object:
 
 def _bit_generator(env: GymEnv) -> Any:
     return getattr(env.unwrapped.np_random, "bit_generator", None)
-
-
-def _ale(env: GymEnv) -> Any:
-    ale = getattr(env.unwrapped, "ale", None)
-    return ale if hasattr(ale, "cloneState") else None

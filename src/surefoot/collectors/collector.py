@@ -32,9 +32,11 @@ class Noise(NamedTuple):
     """Of a continuous action's noise from one step to the next, within a rollout."""
     perturbation: float = 0.0
     """A quarter of the envs get a random offset of this many stds, held for 16 steps."""
+    scale: float = 1.0
+    """Multiplies the noise. Evaluation sets 0, for the likeliest actions; training needs 1."""
 
 
-WHITE_NOISE = Noise()
+WHITE_NOISE, NO_NOISE = Noise(), Noise(scale=0.0)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,6 @@ class RolloutSpec:
     """Rows in every trajectory. A fixed shape keeps the update at one compilation."""
     one_episode: bool = False
     """Each env plays one episode, then waits for the next `reset`."""
-    greedy: bool = False
     log_info: tuple[str, ...] = ()
     correlated_noise: bool = False
     """Whether `collect` applies its `Noise`. Only continuous actions can."""
@@ -145,14 +146,12 @@ def action_noise(
 ) -> tuple[Float[Array, "time env noise"], Float[Array, "time env noise"] | None]:
     """The noise of rollout number `count`, and any perturbations."""
     length = rollout.length
-    if rollout.greedy:
-        return jnp.zeros((length, rollout.num_envs, actions.noise_size), jnp.float32), None
     held = math.ceil(length / _PERTURBATION_STEPS) if rollout.correlated_noise else 0
 
     def for_env(seed: Array) -> Array:
         return actions.draw_noise(jax.random.fold_in(jax.random.key(seed), count), (length + held,))
 
-    drawn = jax.vmap(for_env, out_axes=1)(seeds)
+    drawn = jnp.float32(noise.scale) * jax.vmap(for_env, out_axes=1)(seeds)
     if not rollout.correlated_noise:
         return drawn, None
     # Envs that do not make up a group of four take turns, so that the share stays a quarter.

@@ -35,8 +35,14 @@ class _Slot:
 
 class SingleEnvs:
     def __init__(
-        self, envs: Sequence[GymEnv], keep_open: GymEnv | None, spec: EnvSpec, rollout: RolloutSpec
+        self,
+        envs: Sequence[GymEnv],
+        keep_open: GymEnv | None,
+        spec: EnvSpec,
+        rollout: RolloutSpec,
+        before_reset: Callable[[], None] | None = None,
     ) -> None:
+        self._before_reset = before_reset
         self._slots, self._keep_open = list(map(_Slot, envs)), keep_open
         self._spec, self._rollout = spec, rollout
         self._require_distinct()
@@ -150,6 +156,8 @@ class SingleEnvs:
         return hashlib.sha256(b"".join(each.tobytes() for each in rounded)).hexdigest()
 
     def _start_episode(self, index: int, seed: int | None) -> None:
+        if self._before_reset:
+            self._before_reset()
         slot = self._slots[index]
         slot.log.begin(slot.env, seed)
         try:

@@ -56,7 +56,9 @@ class VectorEnvs:
         seeds = [start.seed for start in starts]
         if self._env is None:
             remake = self._source.remake
-            self._env = remake(len(seeds), seeds[0]) if remake else self._source.first
+            # With a seed of its own, an episode is the same whichever others are played beside it.
+            first_seeds = seeds if self._rollout.one_episode else seeds[0]
+            self._env = remake(len(seeds), first_seeds) if remake else self._source.first
             mark_playing(self._env, True)
         inner: Any = self._env.unwrapped
         # Until Gymnasium 1.4, one vector env could overwrite another's metadata.

@@ -16,6 +16,7 @@ _POINTS, _NOISY_POINTS = 200, 40
 # Okabe and Ito's, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 _GREY = "#8a8f98"
+_EPISODE_TITLES = {"obs": "Observations", "action": "Actions", "reward": "Reward"}
 
 Floats = NDArray[np.float64]
 
@@ -55,6 +56,12 @@ def charts_of(view: RunView) -> list[Chart]:
 
     is_episodic = log.between("episode_return").size > 0
     score = lines(episode_return="training return") if is_episodic else lines(reward="reward")
+    if log.between("eval_return").size and is_episodic:
+        score.append(_line("evaluation", *downsample(log, "eval_return"), _COLOURS[1]))
+    if (reference := log.comparisons.get("reference")) and is_episodic:
+        score.append(
+            _line("reference", steps[[0, -1]], np.full(2, reference["second"]), _GREY, "dash")
+        )
     labels = {"grad_norm_sq": "signal, ‖∇J‖²", "grad_variance": "noise, σ²"}
     noise = lines(_NOISY_POINTS, **labels, critic_bias="the critic's bias, ‖b‖²")
     reached = [
@@ -66,10 +73,30 @@ def charts_of(view: RunView) -> list[Chart]:
         Chart("Signal against noise", "grad_variance", noise, logarithmic=True),
         Chart("Step size and KL", "kl", lines(kl="KL", step_size="step size"), logarithmic=True),
         Chart("Smoothness", "smoothness", lines(smoothness="smoothness"), logarithmic=True),
-        Chart("Stationarity beside its bound", "grad_norm_sq", reached, logarithmic=True),
     ]
+    if log.traits["plain_gradient"]:  # the bound is about no other update
+        charts.append(
+            Chart("Stationarity beside its bound", "grad_norm_sq", reached, logarithmic=True)
+        )
     # A topic is a column, which an algorithm need not have measured.
     return [*(each for each in charts if each.topic in log.rows[-1]), _time_chart(view.times)]
+
+
+def behaviour_charts(behaviour: dict[str, Any] | None) -> list[Chart]:
+    if behaviour is None:
+        return []
+    charts = []
+    for kind, title in _EPISODE_TITLES.items():
+        series = zip(behaviour["episode"][kind].items(), _COLOURS, strict=False)
+        lines = [_line(name, np.arange(len(ys)) + 0.0, ys, colour) for (name, ys), colour in series]
+        charts += [Chart(title, "episode", lines, x_title="step of the episode")] * bool(lines)
+    for action in behaviour["actions"]:
+        bars = {"type": "bar", "x": action["centres"], "y": action["shares"], "showlegend": False}
+        bars |= {"marker": {"color": _COLOURS[0]}, "hoverinfo": "x+y"}
+        charts.append(
+            Chart(f"Share of steps by {action['name']}", "action", [bars], x_title="value")
+        )
+    return charts
 
 
 def comparison(groups: dict[str, list[RunView]]) -> Chart:

@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from surefoot.diagnostics.charts import charts_of, comparison, downsample
+from surefoot.diagnostics.charts import behaviour_charts, charts_of, comparison, downsample
+from surefoot.diagnostics.rules import coverage
 from surefoot.diagnostics.run_view import RunView, by_method
 from surefoot.errors import SettingError
-from surefoot.formatting import number
+from surefoot.formatting import interval, number
 from surefoot.io.files import output_file
 from surefoot.io.run_folder import RunFolder
 from surefoot.math.intervals import AcrossSeeds
@@ -43,7 +44,10 @@ def report(*runs: str | Path, out: str | Path | None = None) -> dict[str, Any]:
 
         shown = views[:_MOST_RUNS_WITH_CHARTS]
         render = _templates().get_template("report.html").render
-        charts = [charts_of(each) if each.log.rows else [] for each in shown]
+        charts = [
+            (charts_of(each) if each.log.rows else [], behaviour_charts(each.log.behaviour))
+            for each in shown
+        ]
         compared = comparison(groups) if len(views) > 1 else None
         text = render(
             views=views, charts=charts, table=table, comparison=compared, plotly=get_plotlyjs()
@@ -53,7 +57,10 @@ def report(*runs: str | Path, out: str | Path | None = None) -> dict[str, Any]:
     return {
         "file": out and str(out),
         "findings": [asdict(one) | {"run": each.name} for each in views for one in each.findings],
-        "runs": [{"run": each.name, "status": each.status, "error": each.error} for each in views],
+        "runs": [
+            {"run": each.name, "status": each.status, "error": each.error} | coverage(each.log)
+            for each in views
+        ],
         "methods": table,
     }
 
@@ -80,5 +87,5 @@ def _compared(name: str, views: list[RunView]) -> dict[str, Any]:
 def _templates() -> jinja2.Environment:
     loader = jinja2.PackageLoader("surefoot.diagnostics")
     templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    templates.filters["number"] = number
+    templates.filters["number"], templates.globals["interval"] = number, interval
     return templates

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,22 @@ from numpy.typing import NDArray
 from surefoot.io.run_folder import Row
 from surefoot.settings import ALGORITHM_SETTINGS
 
+RECENT_EPISODES = 10
+"""A row's `episode_return` is over at least these, once there are so many."""
+
 _WINDOWS = 10
+_TASK_SETTINGS = ("algo", "env_kwargs", "wrappers", "eval_env", "memory", "actor", "critic")
+
+
+def settled_return(row: Row) -> float | None:
+    """The row's return, once it is a mean over enough episodes to act on."""
+    return row["episode_return"] if row["episodes"] >= RECENT_EPISODES else None
+
+
+def has_reached_target(row: Row, target: float | None) -> bool:
+    """By evaluation, or by the training return in a run that has no evaluations along it."""
+    reached = row.get("target_check") if "eval_return" in row else settled_return(row)
+    return target is not None and reached is not None and reached >= target
 
 
 class Level(NamedTuple):
@@ -32,6 +48,10 @@ class RunLog:
     """As in `config.json`."""
     rows: list[Row]
     is_finished: bool
+    outcome: dict[str, Any] = field(default_factory=dict)
+    """The summary's `policy`, `evaluation` and `comparisons`, where it has them."""
+    behaviour: dict[str, Any] | None = None
+    path: Path | None = None
     _columns: dict[str, NDArray[np.float64]] = field(default_factory=dict)
 
     @property
@@ -47,6 +67,23 @@ class RunLog:
     def algorithm_name(self) -> str:
         algo = self.settings["algo"]
         return algo if isinstance(algo, str) else self.config["algorithm"]["name"]
+
+    @property
+    def given(self) -> list[str]:
+        """The settings that the user set. Format 1 does not say, so there these name the task."""
+        return self.config.get("given", [name for name in _TASK_SETTINGS if self.settings[name]])
+
+    @property
+    def comparisons(self) -> dict[str, Any]:
+        return self.outcome.get("comparisons", {})
+
+    @property
+    def has_own_eval_env(self) -> bool:
+        return bool(self.settings["eval_env"] or self.settings.get("eval_env_kwargs"))
+
+    @property
+    def has_reached_target(self) -> bool:
+        return bool(self.rows) and has_reached_target(self.rows[-1], self.settings["target_return"])
 
     def takes(self, setting: str) -> bool:
         """Whether `train` would accept this setting with the run's algorithm."""
@@ -78,17 +115,25 @@ class RunLog:
         """The column that progress is judged by. Where episodes are too few, it is each step's."""
         return "episode_return" if self.rows[-1]["episodes"] >= 2 * _WINDOWS else "reward"
 
+    @property
+    def score_name(self) -> str:
+        return "training return" if self.score == "episode_return" else "reward for a step"
+
     def level(self, start: float, end: float) -> Level:
         values, count = self.between(self.score, start, end), len(self.rows)
         last = self.rows[math.ceil(end * count) - 1]
         if not values.size:
             return Level(math.nan, math.nan, last["step"])
         # Neighbouring rows share episodes, so they count as fewer.
-        independent = values.size
+        independent, luck = values.size, 0.0
         if self.score == "episode_return":
-            episodes = last["episodes"] - self.rows[int(start * count)]["episodes"]
-            independent = min(independent, max(episodes // 10, 1))
-        error = float(values.std()) / math.sqrt(independent)
+            first = int(start * count)
+            episodes = last["episodes"] - (self.rows[first - 1]["episodes"] if first else 0)
+            independent = min(independent, max(episodes // RECENT_EPISODES, 1))
+            # A few rows may agree by chance, so the spread of their episodes counts too.
+            spread = np.nan_to_num(self.median("episode_return_std", start, end))
+            luck = spread / math.sqrt(max(episodes, RECENT_EPISODES))
+        error = max(float(values.std()) / math.sqrt(independent), luck)
         return Level(float(values.mean()), error, last["step"])
 
     @cached_property

@@ -7,14 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from surefoot.diagnostics.rules import MIN_UPDATES, Finding, diagnose
+from surefoot.diagnostics.finding import Finding
+from surefoot.diagnostics.rules import MIN_UPDATES, coverage, diagnose
 from surefoot.diagnostics.run_log import RunLog
+from surefoot.diagnostics.sentences import coverage_sentences, outcome_sentences
 from surefoot.diagnostics.stationarity import stationarity_of
 from surefoot.errors import RunFolderError
+from surefoot.io.config import env_name
 from surefoot.io.run_folder import RunFolder
 from surefoot.settings import Settings
 
-_NOT_PART_OF_METHOD = "seed workers ray devices callback tensorboard eval_episodes".split()  # noqa: SIM905
+_NOT_PART_OF_METHOD = (
+    *("seed", "workers", "ray", "devices", "callback", "tensorboard"),
+    *("eval_episodes", "eval_every", "reference"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,13 +39,19 @@ class RunView:
         config["settings"] = asdict(Settings()) | config["settings"]
         with suppress(RunFolderError):  # the logs are worth seeing without it
             times = folder.read_checkpoint()["metrics"]["times"]
-        log = RunLog(config, folder.read_metrics(), is_finished=summary is not None)
+        log = RunLog(
+            config,
+            folder.read_metrics(),
+            summary is not None,
+            summary or {},
+            folder.read_behaviour(),
+            folder.path,
+        )
         return cls(str(path), log, summary, times, folder.read_error())
 
     @property
     def env(self) -> str:
-        env = self.log.config.get("env")
-        return env.get("python_object", "") if isinstance(env, dict) else str(env)
+        return env_name(self.log.config)
 
     @property
     def method(self) -> dict[str, Any]:
@@ -52,6 +64,14 @@ class RunView:
     @cached_property
     def findings(self) -> list[Finding]:
         return diagnose(self.log)
+
+    @property
+    def outcome(self) -> list[str]:
+        return outcome_sentences(self.log.outcome)
+
+    @property
+    def coverage(self) -> list[str]:
+        return coverage_sentences(coverage(self.log))
 
     @property
     def is_long_enough(self) -> bool:

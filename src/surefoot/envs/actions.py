@@ -5,9 +5,10 @@ element of a Discrete, MultiDiscrete or MultiBinary space, and picks among optio
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,8 @@ from numpy.typing import NDArray
 from surefoot.envs.spaces import MAX_BOUND, Box, Discrete, Group, Leaf, Space, leaves_of, nested
 from surefoot.errors import SpaceError
 from surefoot.math.arrays import array_module, broadcast_rows, clip, concatenate
+
+_ROUNDING = 1e-6  # of a bound in float32
 
 
 @dataclass(frozen=True)
@@ -80,16 +83,45 @@ class Actions:
 
     def decode(self, sample: Array) -> tuple[Array, ...]:
         """Each leaf's value. Between two bounds a sample is squashed; with fewer it is clipped."""
+        return self.split(sample, self._bound)
+
+    def split(
+        self, sample: Array, fit: Callable[[Array], Array] = lambda same: same
+    ) -> tuple[Array, ...]:
+        """Each leaf's value, with `fit` applied to the continuous elements."""
         parts: dict[type, Array] = {}
         if self.continuous:
-            parts[Box] = self._bound(sample[..., : self.continuous] if self.choices else sample)
+            parts[Box] = fit(sample[..., : self.continuous] if self.choices else sample)
         if self.choices:
-            chosen = sample[..., self.continuous :].astype("int32") if self.continuous else sample
+            chosen = sample[..., self.continuous :].astype("int32")
             parts[Discrete] = chosen + broadcast_rows(self._starts, chosen)
         batch = sample.shape[:-1]
         return tuple(
             parts[type(leaf)][..., span].reshape(batch + leaf.shape) for leaf, span in self._spans
         )
+
+    def flattened(self, action: Any) -> NDArray[np.float64]:
+        """The inverse of `split`, for one action of a user's. It must be in the space."""
+        parts: dict[type, list[Any]] = {Box: [], Discrete: []}
+        try:
+            for path, leaf in leaves_of(self.space).items():
+                values = np.asarray(reduce(getitem, path, action), float)
+                parts[type(leaf)].append(values.reshape(math.prod(leaf.shape)))
+        except (LookupError, TypeError, ValueError) as error:
+            raise SpaceError(
+                f"The function gave {action!r}, which is not in {self.space}."
+            ) from error
+        values, chosen = (np.concatenate([[], *each]) for each in parts.values())
+        (low, high), chosen = self._bounds, chosen - self._starts
+        slack = _ROUNDING * np.abs(self._bounds)
+        is_inside = ((low - slack[0] <= values) & (values <= high + slack[1])).all()
+        if not (
+            is_inside
+            and ((chosen >= 0) & (chosen < self.choices) & (chosen == chosen.round())).all()
+        ):
+            advice = "" if is_inside else " Keep it within the bounds, as np.clip does."
+            raise SpaceError(f"The function gave {action!r}, which is not in {self.space}.{advice}")
+        return np.concatenate([values.clip(low, high), chosen])
 
     def member(self, decoded: tuple[Array, ...]) -> Any:
         """A member of the space, or a batch of them in each of its leaves."""

@@ -41,6 +41,12 @@ def time_limit(env: Any) -> int | None:
     return getattr(inner, "max_episode_steps", declared)
 
 
+def emulator_of(env: Any) -> Any:
+    """Atari's, or None."""
+    ale = getattr(env.unwrapped, "ale", None)
+    return ale if hasattr(ale, "cloneState") else None
+
+
 def mask_reader(env: Any) -> Callable[[], Any] | None:
     """Reads `action_masks`, be it a method, a property or an attribute. Look after a reset."""
     for layer in layers(env):

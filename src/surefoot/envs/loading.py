@@ -85,11 +85,15 @@ class _Factory:
         return factory_named(self.env)
 
 
+def is_built(env: object) -> bool:
+    return not (isinstance(env, str | type) or (callable(env) and not hasattr(env, "step")))
+
+
 def open_env(
-    env: object, kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[Code] = ()
+    env: Any, kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[Code] = ()
 ) -> EnvSource:
     """`env` is a name, a factory or an instance. The caller closes the source."""
-    if isinstance(env, str | type) or (callable(env) and not hasattr(env, "step")):
+    if not is_built(env):
         make = _Factory(env, kwargs or {}, wrappers)
         return _source_of(make(), make)
     if kwargs:
@@ -166,4 +170,5 @@ def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -
         raise SpaceError(f"{observations.space} is over the limit of {_MAX_IMAGE_SIZE:,} numbers.")
     may_mask = bool(actions.choices) and (may_mask or observations.holds_mask)
     limit = None if time_limit is None or time_limit <= 0 else int(time_limit)
-    return EnvSpec(observations, actions, limit, may_mask)
+    dtypes = tuple(str(leaf.dtype) for leaf in observations.split(space("observation_space")))
+    return EnvSpec(observations, actions, limit, may_mask, dtypes)

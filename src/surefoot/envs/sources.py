@@ -6,11 +6,13 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import gymnasium as gym
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from surefoot.envs.actions import Actions
-from surefoot.envs.observations import Observations
+from surefoot.envs.observations import Observations, StoredObs
+from surefoot.envs.spaces import Discrete, nested
 
 if TYPE_CHECKING:
     from surefoot.tabular.mdp import MDP
@@ -51,8 +53,19 @@ class EnvSpec:
     time_limit: int | None
     may_mask: bool
     """Whether trajectories carry masks. A host env with choices may give one at any step."""
+    obs_dtypes: tuple[str, ...]
+    """Of each leaf of the observation space, as the env declares it."""
     mdp: MDP | None = None
     """The exact model, where the env is a finite MDP."""
+
+    def observation(self, stored: StoredObs) -> Any:
+        """One observation as the env gives it, from the form in which it is stored."""
+        leaves = zip(self.observations.leaves.values(), stored, self.obs_dtypes, strict=True)
+        values = (
+            np.array(value, dtype)[() if isinstance(leaf, Discrete) else ...]
+            for leaf, value, dtype in leaves
+        )
+        return nested(self.observations.space, values)
 
 
 class Isolation(IntEnum):
@@ -74,6 +87,8 @@ class SingleEnvSource:
     make: EnvFactory | None
     """None for an instance that the user built, which is neither copied nor closed."""
     isolation: Isolation = Isolation.NONE
+    before_reset: Callable[[], None] | None = None
+    """Is called while a copy in this process is between two episodes."""
 
     @property
     def num_envs(self) -> int | None:
@@ -91,8 +106,8 @@ class VectorEnvSource:
     first: GymVectorEnv
     is_borrowed: bool
     """Whether the user built it, and so will close it."""
-    remake: Callable[[int, int], GymVectorEnv] | None = None
-    """Builds one for a number of envs and a seed."""
+    remake: Callable[[int, int | list[int]], GymVectorEnv] | None = None
+    """Builds one for a number of envs, and a seed for all or for each."""
     seeds_on_reset: bool = True
 
     @property

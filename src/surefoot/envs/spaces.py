@@ -103,6 +103,15 @@ def nested(space: Space, values: Iterator[Any]) -> Any:
     return dict(zip(space.keys, parts, strict=True)) if space.is_dict else parts
 
 
+def path_name(stem: str, path: KeyPath) -> str:
+    return ".".join([stem, *map(str, path)])
+
+
+def element_names(stem: str, path: KeyPath, leaf: Leaf) -> Iterator[str]:
+    """Such as `obs.position.0`, in the order of the flattened leaf."""
+    return (path_name(stem, path + index) for index in np.ndindex(leaf.shape))
+
+
 def observation_space_from(space: object) -> Space:
     return _converted(space, "observation space", _observation_leaf)
 

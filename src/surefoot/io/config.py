@@ -19,7 +19,9 @@ from surefoot.user_code import is_code_name
 
 _PACKAGES = ("surefoot", "jax", "equinox", "optax", "gymnasium", "numpy")
 _OBJECT, _TUPLE = "python_object", "python_tuple"
-_EXAMPLES = {"env_kwargs": "NAME=VALUE", "env": "file.py:factory", "eval_env": "file.py:factory"}
+_KEYWORDS = ("env_kwargs", "eval_env_kwargs")
+_EXAMPLES = dict.fromkeys(_KEYWORDS, "NAME=VALUE")
+_EXAMPLES |= dict.fromkeys(("env", "eval_env"), "file.py:factory")
 _EXAMPLES |= dict.fromkeys(("wrappers", "algo", "actor", "critic"), "file.py:name")
 
 
@@ -27,11 +29,11 @@ def config_of(
     env: EnvLike, settings: Settings, algorithm: Algorithm[Any], spec: EnvSpec
 ) -> dict[str, Any]:
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    for name in ("algo", "eval_env", "actor", "critic", "callback"):
+    for name in ("algo", "eval_env", "actor", "critic", "callback", "reference"):
         values[name] = _as_json(values[name])
     values["wrappers"] = list(map(_as_json, settings.wrappers))
-    if settings.env_kwargs:
-        values["env_kwargs"] = {name: _as_json(each) for name, each in settings.env_kwargs.items()}
+    for name in filter(values.get, _KEYWORDS):
+        values[name] = {key: _as_json(each) for key, each in values[name].items()}
     return {
         "env": _as_json(env),
         "settings": values,
@@ -43,12 +45,28 @@ def config_of(
     }
 
 
+def env_name(config: dict[str, Any]) -> str:
+    return object_name(env := config.get("env")) or str(env)
+
+
+def object_name(recorded: object) -> str | None:
+    """The name that stands for a Python object. None for any other value."""
+    return str(recorded[_OBJECT]) if isinstance(recorded, dict) and _OBJECT in recorded else None
+
+
+def given_names(settings: Settings) -> list[str]:
+    """Of those that the user set, before any default has been filled in."""
+    values = ((each, getattr(settings, each.name)) for each in fields(settings))
+    return [each.name for each, value in values if value is not None and value != each.default]
+
+
 def repeat_settings(config: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The run's `env` and settings, under those that are `given`.
 
-    A callback is dropped. So is a cluster, since the files must not choose where code is sent.
+    A callback and a reference are dropped. So is a cluster: files must not choose where code goes.
     """
-    recorded = config["settings"] | {"env": config.get("env"), "callback": None, "ray": None}
+    recorded = config["settings"] | {"env": config.get("env")}
+    recorded |= dict.fromkeys(("callback", "reference", "ray"))
     if config["settings"].get("ray") and not given.get("ray"):
         recorded["workers"] = None
     if isinstance(devices := recorded.get("devices"), int) and devices > jax.device_count():
@@ -73,19 +91,24 @@ def require_same_algorithm(saved: dict[str, Any], config: dict[str, Any]) -> Non
 def evaluation_env(config: dict[str, Any], given: Mapping[str, Any]) -> tuple[Any, Any, Any]:
     """The env to evaluate on, with its keywords and wrappers."""
     settings, trained_on = config["settings"], config.get("env")
-    name = _given_or_safe("env", settings.get("eval_env") or trained_on, given)
-    # A file may have been moved or named by another path; its function is still the same one.
-    same = isinstance(trained_on, str) and _last_part(name) == _last_part(trained_on)
-    kwargs = given.get("env_kwargs")
-    if same and (given.get("env") or not settings.get("eval_env")):
-        kwargs = _given_or_safe("env_kwargs", settings.get("env_kwargs"), given)
+    other, changes = settings.get("eval_env"), settings.get("eval_env_kwargs") or {}
+    name = _given_or_safe("env", other or trained_on, given)
+
+    def is_named(recorded: object) -> bool:
+        # A file may have been moved or named by another path; its function is still the same one.
+        return isinstance(recorded, str) and _last_part(name) == _last_part(recorded)
+
+    recorded = changes if is_named(other) else {}
+    if is_named(trained_on) and not recorded and (given.get("env") or not other):
+        recorded = (settings.get("env_kwargs") or {}) | ({} if other else changes)
+    kwargs = _given_or_safe("env_kwargs", recorded or None, given)
     wrappers = _given_or_safe("wrappers", settings.get("wrappers"), given)
     return name, kwargs, wrappers or ()
 
 
 def _given_or_safe(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
-    if name == "env_kwargs" and recorded:
-        recorded = _decoded(recorded) | dict(given.get(name) or {})
+    if name in _KEYWORDS and recorded:
+        recorded = decoded(recorded) | dict(given.get(name) or {})
     elif given.get(name) is not None:
         return given[name]
     if recorded is None and name != "env":
@@ -94,8 +117,8 @@ def _given_or_safe(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
         safe = isinstance(recorded, str) and not is_code_name(recorded)
     elif name == "wrappers":
         safe = all(map(is_safe_to_repeat, recorded))
-    elif name == "env_kwargs":
-        safe = not any(isinstance(each, dict) and _OBJECT in each for each in recorded.values())
+    elif name in _KEYWORDS:
+        safe = not any(map(object_name, recorded.values()))
     else:
         safe = False
     if not safe:
@@ -148,9 +171,9 @@ def _encoded(value: Any) -> object:
     raise TypeError(kind)
 
 
-def _decoded(value: Any) -> Any:
+def decoded(value: Any) -> Any:
     if isinstance(value, list):
-        return list(map(_decoded, value))
+        return list(map(decoded, value))
     if isinstance(value, dict) and _TUPLE in value:
-        return tuple(_decoded(value[_TUPLE]))
-    return {k: _decoded(v) for k, v in value.items()} if isinstance(value, dict) else value
+        return tuple(decoded(value[_TUPLE]))
+    return {k: decoded(v) for k, v in value.items()} if isinstance(value, dict) else value

@@ -28,7 +28,7 @@ type Row = dict[str, Any]
 METRICS, EPISODES, TENSORBOARD = "metrics.jsonl", "episodes.jsonl", "tensorboard"
 
 _SUMMARY, _LOCK, _DRAFT = "summary.json", "lock", "draft.partial"
-_ERROR = "error.txt"
+_ERROR, _BEHAVIOUR, _CHOSEN = "error.txt", "behaviour.json", "chosen.safetensors"
 _CHECKPOINT = re.compile(r"checkpoint-(\d+)\.safetensors")
 _REPLAY_BLOCK = re.compile(r"replay-(\d+)\.safetensors")
 _CHECKPOINTS_KEPT = 2
@@ -52,6 +52,13 @@ class RunFolder:
     def path(self) -> Path:
         """As it was given, so long as that still leads here."""
         return self._given if self._given.absolute() == self.root else self.root
+
+    @property
+    def name(self) -> str:
+        """Without the folders above the run, which a shared file should not give away."""
+        return (
+            "/".join(self.root.parts[-2:]) if self.root.name.startswith("seed-") else self.root.name
+        )
 
     @contextmanager
     def in_use(self, config: dict[str, Any], *, is_new: bool) -> Iterator[None]:
@@ -83,7 +90,7 @@ class RunFolder:
             if self._unwritten_config is not None:
                 config = {"format_version": FORMAT_VERSION} | self._unwritten_config
                 self._replace(CONFIG, json_line(config, indent=2))
-                for name in (_SUMMARY, _ERROR):
+                for name in (_SUMMARY, _ERROR, _BEHAVIOUR, _CHOSEN):
                     (self.root / name).unlink(missing_ok=True)
                 self._unwritten_config = None
 
@@ -121,9 +128,31 @@ class RunFolder:
         for path in (*self._checkpoints(), *(self.root / n for n in (METRICS, EPISODES, CONFIG))):
             path.unlink(missing_ok=True)
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
+    def write_summary(
+        self,
+        summary: dict[str, Any],
+        behaviour: dict[str, Any] | None = None,
+        chosen: dict[str, Any] | None = None,
+    ) -> None:
+        """`chosen` is the policy to hand back, unless that is the checkpoint's own."""
         self.begin_changes()
+        if chosen:
+            self._replace(_CHOSEN, archive_bytes(chosen))
+        if behaviour:
+            self._replace(_BEHAVIOUR, json_line(behaviour))
         self._replace(_SUMMARY, json_line(summary, indent=2))
+
+    def read_chosen(self) -> dict[str, Any] | None:
+        try:
+            return read_archive(path) if (path := self.root / _CHOSEN).exists() else None
+        except RunFolderError as fault:
+            advice = (
+                "`surefoot resume` chooses again, and --last or last=True takes the last iterate."
+            )
+            raise RunFolderError(f"{fault} {advice}") from fault
+
+    def read_behaviour(self) -> dict[str, Any] | None:
+        return _read_json(path) if (path := self.root / _BEHAVIOUR).exists() else None
 
     def read_summary(self) -> dict[str, Any] | None:
         return _read_json(path) if (path := self.root / _SUMMARY).exists() else None

@@ -10,9 +10,10 @@ from surefoot.envs.actions import Actions
 from surefoot.envs.observations import Observations
 from surefoot.errors import SettingError
 from surefoot.io import schema
+from surefoot.io.config import env_name
 from surefoot.io.run_folder import RunFolder
 from surefoot.policies.custom_network import build_module
-from surefoot.policies.policy import Policy
+from surefoot.policies.policy import Origin, Policy
 from surefoot.settings import Settings
 from surefoot.user_code import Code
 
@@ -40,13 +41,38 @@ class WarmStart(NamedTuple):
 def read_warm_start(settings: Settings) -> WarmStart | None:
     if settings.start_from is None:
         return None
-    saved = RunFolder(settings.start_from).read_checkpoint()
-    return WarmStart(read_policy(saved, settings.actor), schema.under("critic.", saved["state"]))
+    saved = (folder := RunFolder(settings.start_from)).read_checkpoint()
+    policy = load_policy(folder, saved, settings.actor)
+    return WarmStart(policy, schema.under("critic.", saved["state"]))
+
+
+def chosen_content(policy: Policy, step: int) -> dict[str, Any]:
+    return {"weights": schema.named_arrays(policy), "stochastic": policy.stochastic, "step": step}
+
+
+def load_policy(
+    folder: RunFolder,
+    checkpoint: dict[str, Any],
+    actor: Code | None,
+    *,
+    last: bool = False,
+    best: bool = False,
+) -> Policy:
+    """The one that the run chose, unless another is asked for. An unfinished run has no choice."""
+    if last and best:
+        raise SettingError("Give last or best, and not both.")
+    chosen = None if last or best else folder.read_chosen()
+    step, arrays = checkpoint["tracker"]["steps"], checkpoint["best"] if best else None
+    if chosen:
+        step, arrays = chosen["step"], chosen["weights"]
+    policy = read_policy(checkpoint, actor, arrays).sampling(bool(chosen and chosen["stochastic"]))
+    return replace(policy, origin=Origin(folder.name, env_name(folder.read_config()), step))
 
 
 def read_policy(
-    checkpoint: dict[str, Any], actor: Code | None = None, best: bool = False
+    checkpoint: dict[str, Any], actor: Code | None = None, arrays: dict[str, Array] | None = None
 ) -> Policy:
+    """The checkpoint's last iterate, or else a policy of its shape with these arrays."""
     layout = checkpoint["policy"]
     if layout["hidden"] is None and actor is None:
         raise SettingError(
@@ -64,7 +90,7 @@ def read_policy(
         activation=layout.get("activation", "tanh"),
         module=None if actor is None else build_module(actor),
     )
-    arrays = checkpoint["best"] if best else schema.under("policy.", checkpoint["state"])
+    arrays = arrays or schema.under("policy.", checkpoint["state"])
     if not schema.fits(blank, arrays):
         raise SettingError("The run's weights have other shapes than this actor's.")
     return schema.filled(blank, arrays)

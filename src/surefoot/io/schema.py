@@ -104,10 +104,15 @@ def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
-def policy_layout(policy: Policy) -> dict[str, object]:
+def spaces_of(policy: Policy) -> dict[str, object]:
     return {
         "observation_space": _space_to_json(policy.observations.space),
         "action_space": _space_to_json(policy.actions.space),
+    }
+
+
+def policy_layout(policy: Policy) -> dict[str, object]:
+    return spaces_of(policy) | {
         "hidden": policy.hidden,
         "lstm_size": policy.lstm_size,
         "activation": policy.activation,

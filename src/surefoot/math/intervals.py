@@ -1,4 +1,4 @@
-"""Comparing runs by the interquartile mean, which one lucky or failed seed does not move."""
+"""95% intervals: of a mean over episodes, and of an interquartile mean over seeds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,17 @@ import scipy
 from jaxtyping import Float
 
 
+def mean_with_interval(values: Sequence[float]) -> tuple[float, float | None, float | None]:
+    """The mean, and the ends of Student's interval if there are two values or more."""
+    mean, count = float(np.mean(values)), len(values)
+    if count < 2:
+        return mean, None, None
+    margin = float(scipy.special.stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / count**0.5)
+    return mean, mean - margin, mean + margin
+
+
 def iqm_with_interval(values: Float[np.ndarray, "seed ..."]) -> tuple[np.ndarray, ...]:
-    """The interquartile mean over seeds, and the ends of its 95% percentile bootstrap interval."""
+    """The interquartile mean over seeds, which one failure does not move, with its bootstrap."""
     iqm = partial(scipy.stats.trim_mean, proportiontocut=0.25)
     if len(values) == 1:
         return values[0], values[0], values[0]

@@ -11,6 +11,9 @@ class Stream(IntEnum):
     TRAINING_ENVS = 1
     EVALUATION_ENVS = 2
     REPLAY = 3
+    VALIDATION_ENVS = 4
+    SELECTION_ENVS = 5
+    TARGET_ENVS = 6
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
@@ -84,6 +85,13 @@ class PolicyOutput(NamedTuple):
     memory: Array | None
 
 
+class Origin(NamedTuple):
+    run: str
+    """The name of its folder. Empty if it has none."""
+    env: str
+    step: int
+
+
 @pytree
 class Policy:
     """A trained or training policy. It is a pytree, and needs no env."""
@@ -95,6 +103,10 @@ class Policy:
     saw_masks: Array
     """Whether any action was ruled out in training."""
     observations: Observations = static()
+    stochastic: bool = field(default=False, metadata={"static": True})
+    """Whether it samples its actions unless told otherwise, since that evaluated clearly better."""
+    origin: Origin | None = field(default=None, metadata={"static": True})
+    """The `run`, `env` and `step` that it comes from, once it has been handed back."""
 
     @classmethod
     def create(
@@ -144,15 +156,24 @@ class Policy:
     def memory_size(self) -> int:
         return 2 * self.lstm_size
 
+    def sampling(self, stochastic: bool) -> Self:
+        """The same policy, with this as its default."""
+        return replace(self, stochastic=stochastic)
+
     def act(
-        self, obs: Any, *, mask: Any = None, deterministic: bool = True, seed: int | None = None
+        self,
+        obs: Any,
+        *,
+        mask: Any = None,
+        deterministic: bool | None = None,
+        seed: int | None = None,
     ) -> Any:
         """Choose an action.
 
         Args:
             obs: One raw observation, or a batch of them.
             mask: True for each legal option, flat or nested as the action space is.
-            deterministic: Take the likeliest action, instead of sampling one.
+            deterministic: Take the likeliest action, or else sample. Left out, see `stochastic`.
             seed: Makes sampling repeatable.
 
         Returns:
@@ -172,7 +193,7 @@ class Policy:
         state: ArrayLike | None = None,
         *,
         mask: Any = None,
-        deterministic: bool = True,
+        deterministic: bool | None = None,
         seed: int | None = None,
     ) -> tuple[Any, Array | None]:
         """As `act`, and also return the state to pass next time. None, or zeros, starts afresh."""
@@ -188,12 +209,15 @@ class Policy:
     def shift(self, raw: StoredObs) -> StoredObs:
         return self.normalizer.shift(self.observations, raw)
 
+    def decode(self, sample: Array) -> tuple[Array, ...]:
+        return self.actions.decode(sample)
+
     def apply(self, inputs: PolicyInput) -> PolicyOutput:
         obs, mask, memory, noise, perturbation = inputs
         distribution, memory = self.actor.step(self.features(obs, mask, memory))
         sample = distribution.sample(noise)
         sent = sample if perturbation is None else distribution.sample(noise + perturbation)
-        return PolicyOutput(sample, self.actor.actions.decode(sent), memory)
+        return PolicyOutput(sample, self.decode(sent), memory)
 
     @cached_property
     def apply_on_host(self) -> Callable[[PolicyInput], PolicyOutput]:
@@ -226,10 +250,16 @@ class Policy:
         return {name: value for name, value in vars(self).items() if name != "apply_on_host"}
 
     def _act(
-        self, obs: Any, state: ArrayLike | None, mask: Any, deterministic: bool, seed: int | None
+        self,
+        obs: Any,
+        state: ArrayLike | None,
+        mask: Any,
+        deterministic: bool | None,
+        seed: int | None,
     ) -> tuple[Any, Array | None]:
         actions, (stored, batch) = self.actor.actions, self.observations.checked(obs)
-        noise = actions.draw_noise(None if deterministic else np.random.default_rng(seed), batch)
+        samples = self.stochastic if deterministic is None else not deterministic
+        noise = actions.draw_noise(np.random.default_rng(seed) if samples else None, batch)
         mask, memory = self._checked_mask(obs, mask, batch), self.checked_memory(state, batch)
         output = self.apply_on_host(PolicyInput(stored, mask, memory, noise))
         return actions.member(output.action), output.memory
@@ -252,12 +282,6 @@ class Policy:
         if not actions.has_legal(flat).all():
             raise SpaceError("The action mask leaves no legal action.")
         return flat
-
-
-def require_policy(given: object, caller: str) -> None:
-    if not isinstance(given, Policy):
-        kind = type(given).__name__
-        raise SettingError(f"{caller} needs run.policy or surefoot.load(...), but got {kind}.")
 
 
 @jax.jit

@@ -23,7 +23,10 @@ from surefoot.policies.policy import Policy
 from surefoot.training.plan import Plan
 from surefoot.user_code import parameters_of
 
-_LOOPS_OWN = ("update", "step", "seconds", "episodes", "episode_return", "episode_length", "reward")
+_LOOPS_OWN = (
+    *("update", "step", "seconds", "episodes", "episode_return", "episode_length", "reward"),
+    *("eval_return", "target_check"),
+)
 
 
 def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:

@@ -1,4 +1,4 @@
-"""How long a run lasts, and how far along its schedules are."""
+"""How long a run lasts."""
 
 import math
 from collections.abc import Mapping
@@ -26,8 +26,9 @@ class Budget(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        assert not isinstance(settings.steps, str)
-        return cls(settings.steps, settings.updates, settings.minutes and 60 * settings.minutes)
+        """`steps="auto"` is no limit here."""
+        steps = None if isinstance(settings.steps, str) else settings.steps
+        return cls(steps, settings.updates, settings.minutes and 60 * settings.minutes)
 
     def share(self, usage: Usage) -> float:
         return min(max(used / limit for used, limit in zip(usage, self, strict=True) if limit), 1)
@@ -47,22 +48,6 @@ class Budget(NamedTuple):
         return self.steps and math.ceil((self.steps - steps) / num_envs)
 
 
-class Schedule(NamedTuple):
-    """Runs in a straight line from `value`, at the budget's share `start`, to one at its end."""
-
-    start: float = 0.0
-    value: float = 0.0
-
-    def at(self, share: float) -> float:
-        if share >= 1:
-            return 1.0
-        return self.value + (1 - self.value) * (share - self.start) / (1 - self.start)
-
-    def rebased(self, old: Budget, new: Budget, usage: Usage) -> Self:
-        """The schedule that continues from its present value under a new budget."""
-        return self if old == new else type(self)(new.share(usage), self.at(old.share(usage)))
-
-
 def limits_of(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in LIMITS}
 
@@ -73,7 +58,7 @@ def new_limits(settings: Settings, given: Mapping[str, object], usage: Usage) ->
     limits = limits_of(settings)
     if asked.steps and asked.updates:
         raise SettingError("Give steps or updates, and not both.")
-    if not any(Budget.of(asked)):
+    if not any(limits_of(asked).values()):
         return limits
     for name, used, new, old in zip(
         LIMITS, usage, Budget.of(asked), Budget.of(settings), strict=True

@@ -1,22 +1,29 @@
 """What is to be trained. A new run is a saved one that has no checkpoint yet."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from surefoot._runtime.runtime import Runtime, open_runtime
-from surefoot.envs.loading import open_env
-from surefoot.envs.sources import EnvSource
+from surefoot.algorithms import defaults
+from surefoot.envs.loading import is_built, open_env
+from surefoot.envs.sources import EnvSource, JaxEnvSource
 from surefoot.errors import SettingError
-from surefoot.io.config import config_of, repeat_settings, require_same_algorithm
+from surefoot.evaluation.assessment import Assessor
+from surefoot.evaluation.estimates import Evaluation
+from surefoot.evaluation.monitor import EvaluationEnv
+from surefoot.io.config import config_of, given_names, repeat_settings, require_same_algorithm
 from surefoot.io.run_folder import RunFolder
 from surefoot.io.saved_policy import WarmStart, read_warm_start
-from surefoot.settings import RESUMABLE, EnvLike, Settings, validated
-from surefoot.training.budget import LIMITS, Usage, limits_of, new_limits
+from surefoot.settings import RESUMABLE, EnvLike, EvaluationSettings, Settings, validated
+from surefoot.training.budget import LIMITS, Budget, Usage, limits_of, new_limits
 from surefoot.training.plan import Plan
 from surefoot.training.result import Run
+from surefoot.user_code import Code
+
+type EnvRecipe = tuple[EnvLike, Mapping[str, Any] | None, Sequence[Code]]
 
 
 @dataclass(frozen=True)
@@ -72,23 +79,73 @@ class RunContext:
     """Seeds take turns at the evaluation's env and at the user's callback."""
     started: dict[int, Callable[[], Run | None]] = field(default_factory=dict)
     """For each seed that has begun, what there is of it so far."""
+    reference: Evaluation | None = None
+    """Of the user's rule, on the episodes of every seed's final evaluation."""
+
+    @property
+    def eval_env(self) -> EvaluationEnv:
+        is_shared = self.runtime.seed_slot and not isinstance(self.eval_source, JaxEnvSource)
+        lock = self.lock if is_shared else None
+        return EvaluationEnv(self.eval_source, self.eval_source is self.source, lock)
+
+    @property
+    def assessor(self) -> Assessor | None:
+        settings = self.plan.settings
+        wanted = EvaluationSettings(
+            episodes=settings.eval_episodes,
+            num_envs=settings.num_envs,
+            log_info=settings.log_info,
+            workers=0 if self.runtime.workers.count == 0 else None,
+        )
+        return Assessor(self.eval_source, wanted, self.runtime) if wanted.episodes else None
+
+    def with_reference(self) -> Self:
+        """It plays before training does, so that a mistake in it costs nothing."""
+        settings = self.plan.settings
+        if settings.reference is None:
+            return self
+        if self.assessor is None:
+            raise SettingError(
+                "reference is compared in the evaluation, which eval_episodes=0 skips."
+            )
+        steps = Budget.of(settings).steps or defaults.STEPS
+        return replace(self, reference=self.assessor.evaluate_reference(settings.reference, steps))
+
+
+def env_recipes(env: EnvLike, settings: Settings) -> list[EnvRecipe]:
+    """The arguments of `open_env`: for training, and for evaluation if they differ."""
+    training = env, settings.env_kwargs, settings.wrappers
+    other, kwargs = settings.eval_env, settings.eval_env_kwargs
+    if other is None and kwargs:
+        other, kwargs = env, (settings.env_kwargs or {}) | kwargs
+    if kwargs and is_built(other):
+        raise SettingError(
+            "eval_env_kwargs needs an id or a factory, but the env is already built."
+        )
+    is_same = other is None or (other is env and is_built(env))
+    return [training] if is_same else [training, (other, kwargs, settings.wrappers)]
+
+
+@contextmanager
+def open_envs(recipes: list[EnvRecipe]) -> Iterator[tuple[EnvSource, EnvSource]]:
+    """To train on and to evaluate on. They may be one."""
+    with ExitStack() as stack:
+        sources = [stack.enter_context(closing(open_env(*each))) for each in recipes]
+        yield sources[0], sources[-1]
 
 
 @contextmanager
 def open_context(job: Job) -> Iterator[RunContext]:
     settings = job.settings
     with ExitStack() as stack:
-        source = eval_source = open_env(job.env, settings.env_kwargs, settings.wrappers)
-        stack.enter_context(closing(source))
-        if settings.eval_env is not None:
-            eval_source = open_env(settings.eval_env, None, settings.wrappers)
-            stack.enter_context(closing(eval_source))
+        source, eval_source = stack.enter_context(open_envs(env_recipes(job.env, settings)))
         first = Plan.of(source, settings)
         plan = first.with_settings(job.limits)
         config = config_of(job.env, plan.settings, plan.algorithm, plan.spec)
+        config["given"] = (job.saved_config or {}).get("given", given_names(settings))
         if limits_of(plan.settings) != limits_of(first.settings):
             config["first_budget"] = limits_of(first.settings)
         if job.saved_config:
             require_same_algorithm(job.saved_config, config)
         runtime = stack.enter_context(open_runtime(source, plan.settings))
-        yield RunContext(job, plan, config, source, eval_source, runtime)
+        yield RunContext(job, plan, config, source, eval_source, runtime).with_reference()

@@ -1,10 +1,12 @@
 """The training loop: collect a rollout, check it, update the algorithm's state, and log a row."""
 
+import math
 import warnings
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,24 +18,26 @@ from surefoot.algorithms.replay import Replay, ReplayBuffer
 from surefoot.collectors.collector import NO_LIMIT, WHITE_NOISE, Restored, blank_trajectory
 from surefoot.collectors.episodes import Episode, EpisodeTracker
 from surefoot.collectors.trajectory import Trajectory, require_usable
-from surefoot.envs.sources import EnvSource
+from surefoot.diagnostics.run_log import settled_return
+from surefoot.envs.sources import EnvSource, SingleEnvSource
 from surefoot.errors import SettingError
+from surefoot.evaluation.monitor import EvaluationEnv, Status, monitor_for
+from surefoot.evaluation.selection import Candidate
 from surefoot.io import schema
 from surefoot.io.run_folder import Row
 from surefoot.io.saved_policy import WarmStart
 from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy
 from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
-from surefoot.training.budget import Budget, Schedule, Usage
+from surefoot.training.budget import Usage
 from surefoot.training.exact import ExactValues
-from surefoot.training.metrics import Metrics, settled_return
+from surefoot.training.metrics import Metrics
 from surefoot.training.normalizer_pace import pace_for
+from surefoot.training.pacing import Pacing
 from surefoot.training.plan import Plan
 
 _MEASURE_EVERY = 6  # updates
 _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
-# A trained policy needs neither the longest steps nor the widest search.
-_WARM_START_SCHEDULE = Schedule(value=0.5)
 
 
 type _Update = tuple[Any, Mapping[str, object]]
@@ -50,19 +54,25 @@ class UpdateResult(NamedTuple):
 
 class TrainingLoop:
     def __init__(
-        self, plan: Plan, source: EnvSource, runtime: Runtime, warm_start: WarmStart | None = None
+        self,
+        plan: Plan,
+        source: EnvSource,
+        runtime: Runtime,
+        eval_env: EvaluationEnv,
+        warm_start: WarmStart | None = None,
     ) -> None:
         self.plan, self._source, self._runtime = plan, source, runtime
         self._rollout, self._traits = plan.rollout, plan.traits
-        self._budget = Budget.of(plan.settings)
+        self._batch = plan.rollout.num_envs * plan.rollout.length
+        self._pacing = Pacing(plan.settings, self._batch, is_warm=warm_start is not None)
+        self.monitor = monitor_for(plan.settings, eval_env, runtime, self.expected_steps)
         self._learn = staged(plan.algorithm).update
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
         self.state = runtime.devices.place(initial_state(plan, warm_start))
-        self.best_policy: Policy = self.state.policy
-        self._best_return: float | None = None
+        self.best = Candidate(self.state.policy, 0, -math.inf)
+        """The policy that was acting when the training return was highest."""
         self._replay: Replay | None = getattr(plan.algorithm, "replay", None)
         self._buffer = ReplayBuffer(self._replay, self._blank()) if self._replay else None
-        self._schedule = _WARM_START_SCHEDULE if warm_start else Schedule()
         self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(plan.rollout.num_envs)
         mdp = plan.mdp
@@ -78,14 +88,19 @@ class TrainingLoop:
 
     @property
     def done(self) -> float:
-        return self._budget.share(self.usage)
+        return self._pacing.budget.share(self.usage)
+
+    @property
+    def expected_steps(self) -> int:
+        return self._pacing.budget.expected_steps(self._batch)
 
     def run(self) -> Generator[UpdateResult]:
-        rollout = self._rollout
-        expected = self._budget.expected_steps(rollout.num_envs * rollout.length)
-        left = expected - self._tracker.steps
-        self._collector = self._runtime.collector(self._source, rollout, left, self._compile)
-        with one_blas_thread(), closing(self._collector):
+        rollout, source, left = self._rollout, self._source, self.expected_steps - self.usage.steps
+        if self.monitor and self.monitor.borrows and isinstance(source, SingleEnvSource):
+            source = replace(source, before_reset=partial(self._evaluate_if_due, "collecting"))
+        self._collector = self._runtime.collector(source, rollout, left, self._compile)
+        monitoring = closing(self.monitor) if self.monitor else nullcontext()
+        with one_blas_thread(), closing(self._collector), monitoring:
             try:
                 for result in self._episodes() if rollout.one_episode else self._segments():
                     yield result
@@ -101,11 +116,12 @@ class TrainingLoop:
         return {
             "policy": schema.policy_layout(self.state.policy),
             "state": schema.named_arrays(self.state),
-            "best": schema.named_arrays(self.best_policy),
-            "best_return": self._best_return,
+            "best": schema.named_arrays(self.best.policy),
+            "best_step": self.best.step,
+            "best_return": self.best.score if math.isfinite(self.best.score) else None,
+            "monitor": self.monitor and self.monitor.snapshot(),
             "replay": self._buffer and self._buffer.snapshot(),
-            "budget": self._budget,
-            "schedule": self._schedule,
+            **self._pacing.snapshot(),
             "metrics": self.metrics.snapshot(),
             "tracker": self._tracker.snapshot(),
             "env_rng": self._env_rng.bit_generator.state,
@@ -121,12 +137,16 @@ class TrainingLoop:
         if not schema.fits(self.state, arrays):
             raise SettingError("The run's state has other shapes than this algorithm and networks.")
         self.state = self._runtime.devices.place(schema.filled(self.state, arrays))
-        self.best_policy = schema.filled(self.best_policy, saved["best"])
-        self._best_return, self._diagnostics = saved["best_return"], dict(saved["diagnostics"])
+        best, score = schema.filled(self.best.policy, saved["best"]), saved["best_return"]
+        self.best = Candidate(
+            best, saved.get("best_step", 0), -math.inf if score is None else score
+        )
+        if self.monitor and saved.get("monitor"):
+            self.monitor.restore(saved["monitor"], best)
+        self._diagnostics = dict(saved["diagnostics"])
         self.metrics.restore(saved["metrics"])
         self._tracker.restore(saved["tracker"])
-        budgets = Budget(*saved["budget"]), self._budget
-        self._schedule = Schedule(*saved["schedule"]).rebased(*budgets, self.usage)
+        self._pacing.restore(saved, self.usage)
         self._env_rng.bit_generator.state = saved["env_rng"]
         if self._exact:
             self._exact.restore(saved["exact"])
@@ -140,7 +160,7 @@ class TrainingLoop:
         time_limit = min(self.plan.spec.time_limit or NO_LIMIT, np.iinfo(np.int32).max)
         self._reset(np.arange(num_envs) * time_limit // num_envs)
         # What whole rollouts leave of the budget goes first, where the data is worth least.
-        left = self._budget.steps_left_each(self._tracker.steps, num_envs) or 0
+        left = self._pacing.budget.steps_left_each(self._tracker.steps, num_envs) or 0
         if left > length and left % length:
             _, episodes = self._record(self._collect(left % length))
             yield UpdateResult(self.done, episodes, None, self.state.policy)
@@ -169,7 +189,7 @@ class TrainingLoop:
         return for_learning(self.state.policy, blank_trajectory(self.plan.spec, self._rollout, np))
 
     def _compile(self) -> None:
-        blank, first = self._blank(), Progress(0, 1.0, 1.0, 1.0)
+        blank, first = self._blank(), Progress(0, 1.0, 1.0)
         given = self.state, blank, first, *([self._replay.blank(blank)] if self._replay else [])
         self._compiling = self._runtime.compile_update(self._learn, *given)
 
@@ -177,7 +197,7 @@ class TrainingLoop:
         self.metrics.lap(activity if self._has_started else "starting")
 
     def _steps_allowed(self) -> int:
-        left = self._budget.steps_left_each(self._tracker.steps, self._rollout.num_envs)
+        left = self._pacing.budget.steps_left_each(self._tracker.steps, self._rollout.num_envs)
         return min(left or self._rollout.length, self._rollout.length)
 
     def _reset(self, limits: np.ndarray) -> None:
@@ -185,7 +205,7 @@ class TrainingLoop:
 
     def _collect(self, steps: int) -> Trajectory:
         self._lap("logging")
-        noise = self.plan.noise_at(self._schedule.at(self.done)) or WHITE_NOISE
+        noise = self.plan.noise_at(self._pacing.schedule.at(self.done)) or WHITE_NOISE
         saved, self._saved_envs = self._saved_envs, None
         if saved:
             self._collector.restore(saved)
@@ -224,8 +244,9 @@ class TrainingLoop:
         number = self.metrics.updates
         measure = self._is_measured(number)
         exact = self._exact.at(self.state) if self._exact and measure else {}
-        planned = self._budget.planned_updates(Usage(total_steps, number + 1, self.metrics.seconds))
-        progress = Progress(number, 1.0 - self._schedule.at(spent), 1.0 - spent, planned)
+        progress = self._pacing.progress(
+            spent, Usage(total_steps, number + 1, self.metrics.seconds)
+        )
         if self._compiling:
             self._compiling.result()
             self._compiling = None
@@ -295,7 +316,20 @@ class TrainingLoop:
         self._has_started = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._diagnostics)
         if (reached := settled_return(row)) is None:
-            self.best_policy = self.state.policy
-        elif self._best_return is None or reached >= self._best_return:
-            self.best_policy, self._best_return = acted, reached
+            self.best = Candidate(self.state.policy, row["step"], -math.inf)
+        elif reached >= self.best.score:
+            self.best = Candidate(acted, row["step"] - int(rows.valid.sum()), reached)
+        self._pacing.follow(self.usage, rows, episodes)
+        if self.monitor:
+            if not self.monitor.borrows:
+                self._evaluate_if_due("learning", is_last=self.done >= 1)
+            row |= self.monitor.take_columns()
         return UpdateResult(self.done, episodes, row, self.state.policy)
+
+    def _evaluate_if_due(self, activity: str, is_last: bool = False) -> None:
+        """`activity` is the one that it interrupts."""
+        status = Status(self.state.policy, self._tracker.steps, *self.metrics.recent_means, is_last)
+        if self.monitor and self.metrics.updates and self.monitor.is_due(status):
+            self._lap(activity)
+            self.monitor.evaluate(status)
+            self._lap("evaluating")

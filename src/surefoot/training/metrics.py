@@ -10,26 +10,34 @@ import numpy as np
 
 from surefoot.collectors.episodes import Episode, mean_info
 from surefoot.collectors.trajectory import Trajectory
+from surefoot.diagnostics.run_log import RECENT_EPISODES
 from surefoot.envs.actions import Actions
 from surefoot.io.run_folder import Row
 
-_RECENT_EPISODES = 10
+_ACTIVITIES = ("starting", "collecting", "learning", "evaluating", "logging")
 _FLAT_TANH = 3.0  # its slope there is 0.01
 
 
 class Metrics:
     def __init__(self, log_info: tuple[str, ...], actions: Actions) -> None:
         self.updates = self.episodes = 0
-        self.times = dict.fromkeys(("starting", "collecting", "learning", "logging"), 0.0)
+        self.times = dict.fromkeys(_ACTIVITIES, 0.0)
         """Seconds spent on each. They are not in the rows, which must be repeatable."""
         self._log_info, self._actions = log_info, actions
         self._started = self._lap = time.perf_counter()
         self._unreported: list[Episode] = []
-        self._recent: deque[Episode] = deque(maxlen=_RECENT_EPISODES)
+        self._recent: deque[Episode] = deque(maxlen=RECENT_EPISODES)
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self._started
+
+    @property
+    def recent_means(self) -> tuple[float | None, float | None]:
+        """The latest episodes' return, once they are enough to act on, and their length."""
+        recent, is_settled = self._recent, len(self._recent) >= RECENT_EPISODES
+        length = fmean(each.length for each in recent) if recent else None
+        return fmean(each.total_reward for each in recent) if is_settled else None, length
 
     def lap(self, activity: str) -> None:
         """The time since the last lap went on this."""
@@ -45,12 +53,15 @@ class Metrics:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported, self.updates = [], self.updates + 1
         rewards = np.asarray(trajectory.reward[trajectory.valid])
+        returns = [each.total_reward for each in episodes]
         row = {
             "update": self.updates,
             "step": step,
             "seconds": self.seconds,
             "episodes": self.episodes,
-            "episode_return": fmean([each.total_reward for each in episodes]) if episodes else None,
+            "episode_return": fmean(returns) if returns else None,
+            "episode_return_std": _std(returns),
+            "episode_return_max": max(returns, default=None),
             "episode_length": fmean([each.length for each in episodes]) if episodes else None,
             "reward": _mean(rewards),
             "reward_spread": float(np.ptp(rewards)) if rewards.size else None,
@@ -72,7 +83,7 @@ class Metrics:
         self.updates, self.episodes = saved["updates"], saved["episodes"]
         self._started = time.perf_counter() - saved["seconds"]
         self._recent.extend(Episode(*each) for each in saved["recent"])
-        self.times = saved["times"]
+        self.times |= saved["times"]
 
     def _saturation(self, rows: Trajectory) -> float | None:
         """For the bounded element that is most often out where tanh is flat."""
@@ -83,9 +94,10 @@ class Metrics:
         return float((np.abs(samples) > _FLAT_TANH).mean(0)[bounded].max())
 
 
-def settled_return(row: Row) -> float | None:
-    """The row's return, once it is a mean over enough episodes to act on."""
-    return row["episode_return"] if row["episodes"] >= _RECENT_EPISODES else None
+def _std(values: list[float]) -> float | None:
+    with np.errstate(over="ignore"):
+        std = float(np.std(values, ddof=1)) if len(values) > 1 else math.nan
+    return std if math.isfinite(std) else None
 
 
 def _mean(values: np.ndarray) -> float | None:

@@ -6,14 +6,14 @@ from concurrent.futures import wait
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from numbers import Real
 
 from surefoot._runtime.compiling import one_blas_thread
 from surefoot._runtime.interrupts import deferred_interrupts
 from surefoot._runtime.ray_cluster import with_restarts
 from surefoot._runtime.seed_scheduler import in_daemon_threads, schedule_seeds
-from surefoot.envs.loading import open_env
 from surefoot.training.budget import limits_of
-from surefoot.training.job import RunContext
+from surefoot.training.job import RunContext, env_recipes
 from surefoot.training.remote_loop import LoopServer
 from surefoot.training.result import Run, Seeds
 from surefoot.training.run import Cancelled, Observer, SeedRun
@@ -39,8 +39,7 @@ def run_seeds(context: RunContext, observer: Observer | None) -> Seeds:
 def _run_all(context: RunContext, observer: Observer | None) -> tuple[Run, ...]:
     """If one seed fails, the others are saved and stopped."""
     settings, has_failed = context.plan.settings, threading.Event()
-    open_source = partial(open_env, context.job.env, settings.env_kwargs, settings.wrappers)
-    server = partial(LoopServer, open_source, settings.workers)
+    server = partial(LoopServer, env_recipes(context.job.env, settings), settings.workers)
 
     def is_cancelled() -> bool:
         return is_interrupted() or has_failed.is_set()
@@ -81,7 +80,9 @@ def _for_seed(context: RunContext, seed: int) -> RunContext:
     limits = limits_of(context.plan.settings)
     own = saved["settings"] if saved else limits
     # A seed that was extended by itself keeps its larger budget.
-    if larger := {n: own[n] for n, limit in limits.items() if limit and (own[n] or 0) > limit}:
+    sizes = {name: (own[name], limit) for name, limit in limits.items()}
+    numbers = {n: pair for n, pair in sizes.items() if all(isinstance(x, Real) for x in pair)}
+    if larger := {name: mine for name, (mine, limit) in numbers.items() if mine > limit}:
         changes, config = changes | larger, {"first_budget": limits} | config
     job, plan = replace(job, folder=folder, saved_config=saved), context.plan.with_settings(changes)
     config = config | {"settings": config["settings"] | changes}

@@ -54,7 +54,7 @@ class Plan:
         elif given.memory:
             raise SettingError("memory=True adds an LSTM to the built-in actor, not to your own.")
         used["lstm_size"] = (given.lstm_size or defaults.LSTM_SIZE) if given.memory else None
-        used["steps"] = _steps(given)
+        used["steps"] = None if given.updates else given.steps or _steps(given)
         for name, value in used.items():
             if value is None and getattr(given, name) is not None:
                 named = given.algo if isinstance(given.algo, str) else type(algorithm).__name__
@@ -128,7 +128,8 @@ def _merge(algorithm: Any, settings: Settings) -> tuple[Any, Settings]:
 def _steps(settings: Settings) -> int | None:
     if settings.updates:
         return None
-    return Budget.of(settings).steps or (None if settings.minutes else defaults.STEPS)
+    is_timed = settings.minutes and not settings.steps
+    return Budget.of(settings).steps or (None if is_timed else defaults.STEPS)
 
 
 def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:

@@ -1,6 +1,6 @@
 """A seed's loop that runs in a worker, while its logs and checkpoints are kept in this process."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -9,8 +9,9 @@ import jax
 
 from surefoot._runtime.runtime import open_runtime
 from surefoot._runtime.worker import Worker
-from surefoot.envs.sources import EnvSource
+from surefoot.evaluation.monitor import EvaluationEnv
 from surefoot.settings import Settings
+from surefoot.training.job import EnvRecipe, open_envs
 from surefoot.training.loop import TrainingLoop, UpdateResult
 from surefoot.training.plan import Plan
 
@@ -24,7 +25,7 @@ class RemoteLoop:
     def run(self) -> Generator[UpdateResult]:
         plan, structure = self._loop.plan, jax.tree.structure(self._loop.state.policy)
         # These are not needed there, and might not bear pickling.
-        settings = replace(plan.settings, callback=None, eval_env=None)
+        settings = replace(plan.settings, callback=None, eval_env=None, reference=None)
         self._call("begin", replace(plan, settings=settings), self._loop.snapshot())
         self._is_running = True
         try:
@@ -47,15 +48,17 @@ class RemoteLoop:
 class LoopServer:
     """Lives in a worker, and trains one seed after another."""
 
-    def __init__(self, open_source: Callable[[], EnvSource], workers: int | None) -> None:
-        self._open_source, self._workers, self._stack = open_source, workers or 0, ExitStack()
+    def __init__(self, recipes: list[EnvRecipe], workers: int | None) -> None:
+        self._recipes, self._workers, self._stack = recipes, workers or 0, ExitStack()
 
     def begin(self, plan: Plan, saved: dict[str, Any]) -> None:
         self.close()
-        source = self._stack.enter_context(closing(self._open_source()))
+        source, eval_source = self._stack.enter_context(open_envs(self._recipes))
         settings = Settings(algo=plan.settings.algo, workers=self._workers)
         runtime = self._stack.enter_context(open_runtime(source, settings))
-        self._loop = TrainingLoop(plan, source, runtime)
+        self._loop = TrainingLoop(
+            plan, source, runtime, EvaluationEnv(eval_source, eval_source is source)
+        )
         self._loop.restore(saved)
         self._results = self._stack.enter_context(closing(self._loop.run()))
 

@@ -11,16 +11,17 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
-from surefoot.diagnostics.rules import Finding, diagnose
+from surefoot.diagnostics.finding import Finding
+from surefoot.diagnostics.rules import coverage, diagnose
 from surefoot.diagnostics.run_log import RunLog
 from surefoot.diagnostics.stationarity import Stationarity
 from surefoot.envs.observations import Features
 from surefoot.errors import SettingError
+from surefoot.evaluation.estimates import Comparison, Evaluation
 from surefoot.io.run_folder import Row
 from surefoot.math.intervals import AcrossSeeds
 from surefoot.policies.policy import Policy
 from surefoot.settings import Settings
-from surefoot.training.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Run:
     """What `train` returns."""
 
     policy: Policy = field(repr=False)
-    """The last one."""
+    """The best that evaluation could show: the last iterate, unless another was clearly better."""
+    last_policy: Policy = field(repr=False)
+    """The last iterate, whose default is greedy."""
     best_policy: Policy = field(repr=False)
     """The one that was acting when the training return was highest."""
     critic: Callable[[Features], Array] | None = field(repr=False)
@@ -40,6 +43,8 @@ class Run:
     """Spent on training, without the evaluation."""
     evaluation: Evaluation | None
     """Of `policy`, unless `eval_episodes` was 0 or the run was cut short."""
+    comparisons: dict[str, Comparison] = field(repr=False)
+    """Its lead over the `reference`, or else over `random` and `constant` actions."""
     stationarity: Stationarity = field(repr=False)
     """The mean squared gradient that was reached, beside its bound."""
     path: Path | None
@@ -58,14 +63,14 @@ class Run:
     def value(self, obs: Any, state: ArrayLike | None = None) -> Any:
         """The critic's estimate of the discounted return, in the env's reward units.
 
-        With a memory, `state` is the one that `policy.step` would be given.
+        With a memory, `state` is the one that `last_policy.step` would be given.
         """
         if self.critic is None:
             raise SettingError(
                 "This run has no critic. With reinforce, baseline='learned' gives one."
             )
         stored, batch = self.policy.observations.checked(obs)
-        policy = jax.tree.map(np.asarray, self.policy)
+        policy = jax.tree.map(np.asarray, self.last_policy)
         features = policy.features(policy.shift(stored), None, policy.checked_memory(state, batch))
         return np.asarray(self.critic(features), np.float64)[()]
 
@@ -78,9 +83,10 @@ class Run:
             "updates": self.metrics[-1]["update"] if self.metrics else 0,
             "seconds": self.seconds,
             "eval_return": self.evaluation and self.evaluation.mean,
-            "evaluation": self.evaluation and asdict(self.evaluation),
+            **self.log.outcome,
             "stationarity": asdict(self.stationarity),
             "findings": list(map(asdict, self.findings)),
+            **coverage(self.log),
         }
 
     def _repr_html_(self) -> str:

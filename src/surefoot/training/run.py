@@ -2,25 +2,31 @@
 
 import warnings
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from surefoot._runtime.interrupts import deferred_interrupts
-from surefoot.diagnostics.run_log import RunLog
+from surefoot.diagnostics.rules import MIN_UPDATES
+from surefoot.diagnostics.run_log import RunLog, has_reached_target, settled_return
 from surefoot.diagnostics.stationarity import stationarity_of
+from surefoot.evaluation.assessment import Assessment
+from surefoot.evaluation.monitor import MOST_SHARE
+from surefoot.evaluation.selection import Choice, Contest, margin_for
+from surefoot.io.config import env_name
 from surefoot.io.recorder import Recorder, summary_writer
 from surefoot.io.run_folder import METRICS, Row, RunFolder
-from surefoot.io.saved_policy import read_policy
-from surefoot.policies.policy import Policy
-from surefoot.settings import EvaluationSettings
-from surefoot.training.evaluation import Evaluation, evaluate_on
+from surefoot.io.saved_policy import chosen_content, read_policy
+from surefoot.policies.policy import Origin, Policy
 from surefoot.training.job import RunContext
 from surefoot.training.loop import TrainingLoop
-from surefoot.training.metrics import settled_return
 from surefoot.training.remote_loop import RemoteLoop
 from surefoot.training.result import Run
 from surefoot.user_code import resolve_function
+
+# The highest of many noisy means lies above the last one by chance alone.
+_PEAK_MARGINS = 5
 
 
 class Observer(Protocol):
@@ -46,13 +52,13 @@ class SeedRun:
         self._settings = settings = context.plan.settings
         self._folder = context.job.folder if context.runtime.devices.is_primary_host else None
         self._loop = TrainingLoop(
-            context.plan, context.source, self._runtime, context.job.warm_start
+            context.plan, context.source, self._runtime, context.eval_env, context.job.warm_start
         )
+        self._loop.state.policy.require_spaces(context.eval_source.spec)
         self._rows: list[Row] = []
         self._policy: Policy = self._loop.state.policy
         self._finished: Run | None = None
         self._callback = resolve_function(settings.callback) if settings.callback else None
-        self._loop.state.policy.require_spaces(context.eval_source.spec)
         if settings.tensorboard:
             summary_writer()
 
@@ -71,9 +77,11 @@ class SeedRun:
             self._train()
             if self._context.is_cancelled():
                 raise Cancelled
-            run = self._finished = self._result(is_finished=True)
+            run = self._finished = self._result(assessment := self._assess())
             if folder:
-                folder.write_summary(run.summary())
+                policy, step, lead = assessment.choice
+                chosen = chosen_content(policy, step) if lead else None
+                folder.write_summary(run.summary(), assessment.behaviour, chosen)
         for key in self._settings.log_info:
             if all(row[f"info_per_step/{key}"] is None for row in self._rows):
                 warnings.warn(f"log_info: the env's info never had {key!r}.", stacklevel=1)
@@ -81,7 +89,7 @@ class SeedRun:
 
     def so_far(self) -> Run | None:
         """What there is of it, however it has ended. None before the first update."""
-        return self._finished or (self._result(is_finished=False) if self._rows else None)
+        return self._finished or (self._result(None) if self._rows else None)
 
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
@@ -125,8 +133,7 @@ class SeedRun:
                     return
 
     def _has_reached_target(self, row: Row) -> bool:
-        target, reached = self._settings.target_return, settled_return(row)
-        return target is not None and reached is not None and reached >= target
+        return has_reached_target(row, self._settings.target_return)
 
     def _call_back(self, row: Row, policy: Policy) -> bool:
         if self._callback is None:
@@ -138,29 +145,53 @@ class SeedRun:
         # Not any true value: a lambda may pass on whatever its last call returned.
         return answer is True or answer is np.True_
 
-    def _result(self, is_finished: bool) -> Run:
-        loop, log = self._loop, RunLog(self._context.config, self._rows, is_finished)
-        last: Row = self._rows[-1] if self._rows else {"step": 0, "seconds": loop.metrics.seconds}
-        learned = self._policy, loop.best_policy, getattr(loop.state, "critic", None)
-        if last["step"] > loop.usage.steps:  # the rest of its state went with a worker
-            learned = self._policy, self._policy, None
-        policy, best_policy, critic = self._runtime.devices.local(learned)
-        evaluation = self._evaluate(policy) if is_finished else None
-        steps = loop.usage.steps if is_finished else last["step"]
-        path = self._folder.path if self._folder else None
-        outcome = steps, last["seconds"], evaluation, stationarity_of(log, loop.plan.mdp), path
-        return Run(policy, best_policy, critic, self._settings, log, *outcome)
-
-    def _evaluate(self, policy: Policy) -> Evaluation | None:
-        settings = self._settings
-        if not settings.eval_episodes:
-            return None
-        wanted = EvaluationSettings(
-            episodes=settings.eval_episodes,
-            num_envs=settings.num_envs,
-            log_info=settings.log_info,
-            workers=0 if self._runtime.workers.count == 0 else None,
+    def _assess(self) -> Assessment:
+        loop, steps = self._loop, self._loop.usage.steps
+        last = Choice(self._runtime.devices.local(self._policy), steps)
+        if (assessor := self._context.assessor) is None:
+            return Assessment(last)
+        returns = [
+            row.get(name) for row in self._rows for name in ("episode_return", "eval_return")
+        ]
+        margin = margin_for([each for each in returns if each is not None])
+        rivals, spent = (
+            (loop.monitor.rivals(steps, margin), loop.monitor.spent) if loop.monitor else ([], 0)
+        )
+        final = settled_return(self._rows[-1]) if self._rows else None
+        if final is not None and loop.best.score > final + _PEAK_MARGINS * margin:
+            rivals.append(loop.best._replace(policy=self._runtime.devices.local(loop.best.policy)))
+        sampled = self._rows[-1]["episode_return"] if self._rows else None
+        contest = Contest(
+            last, rivals, sampled, margin, self._settings.seed, int(MOST_SHARE * steps) - spent
         )
         with self._context.lock:
-            source, steps = self._context.eval_source, self._loop.usage.steps
-            return evaluate_on(policy, source, wanted, self._runtime, steps)
+            return assessor.assess(contest, self._context.reference, len(self._rows) >= MIN_UPDATES)
+
+    def _result(self, assessment: Assessment | None) -> Run:
+        """With no assessment, the run has not finished."""
+        loop, config, is_finished = self._loop, self._context.config, assessment is not None
+        last: Row = self._rows[-1] if self._rows else {"step": 0, "seconds": loop.metrics.seconds}
+        learned = self._policy, loop.best.policy, getattr(loop.state, "critic", None)
+        if last["step"] > loop.usage.steps:  # the rest of its state went with a worker
+            learned = self._policy, self._policy, None
+        last_policy, best_policy, critic = self._runtime.devices.local(learned)
+        steps = loop.usage.steps if is_finished else last["step"]
+        found = assessment or Assessment(Choice(last_policy, steps))
+        path, name = (self._folder.path, self._folder.name) if self._folder else (None, "")
+        log = RunLog(config, self._rows, is_finished, found.to_json(), found.behaviour, path)
+        return Run(
+            policy=replace(
+                found.choice.policy, origin=Origin(name, env_name(config), found.choice.step)
+            ),
+            last_policy=replace(last_policy, origin=Origin(name, env_name(config), steps)),
+            best_policy=best_policy,
+            critic=critic,
+            settings=self._settings,
+            log=log,
+            steps=steps,
+            seconds=last["seconds"],
+            evaluation=found.evaluation,
+            comparisons=found.comparisons,
+            stationarity=stationarity_of(log, loop.plan.mdp),
+            path=path,
+        )

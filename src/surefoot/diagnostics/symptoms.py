@@ -1,0 +1,151 @@
+"""Findings about how good the result is, whatever made it so."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from surefoot.diagnostics.finding import Finding, finding_with
+from surefoot.diagnostics.remedies import (
+    GOOD_KL,
+    measured_step,
+    more_steps,
+    step_was_given,
+    stronger_learning,
+)
+from surefoot.diagnostics.run_log import RunLog
+from surefoot.formatting import number
+
+_LOST_SHARE, _LATE_SHARE = 0.25, 0.06  # of the run's whole range of returns
+_REACHED_SHARE = 0.5  # of the way from the first return to the best episodes'
+_MOSTLY = 0.5
+_SLIVER, _COST_OF_NOISE = 0.05, 0.05
+_BASELINES = {"random": "random actions", "constant": "one constant action"}
+
+
+def below_reference(log: RunLog) -> Finding | None:
+    found = log.comparisons.get("reference")
+    if not (found and found["high"] is not None and found["high"] < 0):
+        return None
+    purpose, changes = stronger_learning(log)
+    message = f"The policy is behind your reference: {_compared(found)}."
+    return finding_with(log, "below-reference", message, purpose, **changes)
+
+
+def no_better_than_baseline(log: RunLog) -> Finding | None:
+    for name, actions in _BASELINES.items():
+        if (found := log.comparisons.get(name)) and found["low"] is not None and found["low"] <= 0:
+            purpose, changes = stronger_learning(log)
+            message = f"The policy is not clearly better than {actions}: {_compared(found)}."
+            return finding_with(log, f"no-better-than-{name}", message, purpose, **changes)
+    return None
+
+
+def overfitting(log: RunLog) -> Finding | None:
+    chosen = log.outcome.get("policy") or {}
+    if not (log.has_own_eval_env and chosen.get("lead") and chosen["step"] < log.rows[-1]["step"]):
+        return None
+    share = chosen["step"] / log.rows[-1]["step"]
+    then, now = log.level(max(share - 0.05, 0), min(share + 0.05, 1)), log.level(0.9, 1)
+    if not now.mean >= then.mean:
+        return None
+    message = (
+        f"Since step {chosen['step']:,} the training return rose from {number(then.mean)} to "
+        f"{number(now.mean)}, while on the evaluation env it fell from "
+        f"{number(chosen['lead']['first'])} to {number(chosen['lead']['second'])}."
+    )
+    purpose = "The earlier policy is handed back. Train on more varied data, or else stop there"
+    steps = more_steps(log) | {"steps": chosen["step"]}
+    return finding_with(replace(log, path=None), "overfitting", message, purpose, **steps)
+
+
+def regressed(log: RunLog) -> Finding | None:
+    if len(log.levels) < 3:
+        return None
+    peak, last = max(log.levels[1:]), log.level(0.95, 1)
+    span = peak.mean - min(last, *log.levels).mean
+    if not peak.is_above(last, _LOST_SHARE * span):
+        return None
+    message = (
+        f"The {log.score_name} was {number(peak.mean)} near step {peak.step:,}, "
+        f"but {number(last.mean)} at the end."
+    )
+    chosen = log.outcome.get("policy") or {}
+    if chosen.get("step", np.inf) < log.rows[-1]["step"]:
+        message += f" The policy of step {chosen['step']:,} is handed back."
+    elif not log.outcome.get("evaluation"):
+        message += " --best or load(best=True) takes the policy of the peak."
+    change = measured_step(log) if step_was_given(log) else {}
+    if not step_was_given(log) and log.takes("target_kl"):
+        change = {"target_kl": GOOD_KL / 2}
+    return finding_with(log, "regressed", message, "Shorter steps may prevent it", **change)
+
+
+def still_improving(log: RunLog) -> Finding | None:
+    if not log.is_finished or len(log.levels) < 3 or log.has_reached_target:
+        return None
+    *earlier, ninth, last = log.levels
+    # Against the best so far, since climbing back out of a dip is no progress.
+    before, span = max(earlier), last.mean - min(log.levels).mean
+    has_gained = last.mean - before.mean > max(_LATE_SHARE * span, last.error)
+    if not (has_gained and last.mean > ninth.mean and log.has_improved):
+        return None
+    message = (
+        f"The {log.score_name} was still rising at the end, to {number(last.mean)} "
+        f"from at best {number(before.mean)} before the last fifth of the run."
+    )
+    return finding_with(log, "still-improving", message, "Give it more time", **more_steps(log))
+
+
+def short_of_best_episodes(log: RunLog) -> Finding | None:
+    """`rewards-too-rare` where most rollouts saw no reward differ, and otherwise `plateau`."""
+    tops = np.unique(log.between("episode_return_max"))
+    if not (log.is_finished and len(tops) > 1 and log.score == "episode_return"):
+        return None
+    # Not the very best, which may be one freak reward.
+    top, first, last = tops[-min(3, len(tops) - 1)], log.levels[0].mean, log.levels[-1].mean
+    if (evaluation := log.outcome.get("evaluation")) and not log.has_own_eval_env:
+        last = max(last, evaluation["mean"])
+    if not last - first < _REACHED_SHARE * (top - first):
+        return None
+    purpose, changes = stronger_learning(log)
+    message = (
+        f"Some episodes earned {number(top)}, but the return went from {number(first)} "
+        f"only to {number(last)}."
+    )
+    silent = float(np.mean(log.between("reward_spread") == 0))
+    if silent > _MOSTLY:
+        message = f"In {silent:.0%} of the rollouts every step paid the same. {message}"
+        purpose = f"Reward progress towards the goal if you can. {purpose}"
+        return finding_with(log, "rewards-too-rare", message, purpose, **changes)
+    return (
+        None if still_improving(log) else finding_with(log, "plateau", message, purpose, **changes)
+    )
+
+
+def action_range_unused(log: RunLog) -> Finding | None:
+    """Exploring is scaled to the bounds, so it drowns an action that needs a sliver of them."""
+    if not (log.behaviour and log.levels and log.score == "episode_return"):
+        return None
+    reached = log.outcome["evaluation"]["mean"]
+    is_noise_dear = reached - log.levels[-1].mean > _COST_OF_NOISE * abs(reached)
+    if not (is_noise_dear or no_better_than_baseline(log) or below_reference(log)):
+        return None
+    for action in log.behaviour["actions"]:
+        (low, high), (least, most) = action["bounds"] or (0, 0), action["used"]
+        is_at_bound = min(most - low, high - least) < 1e-3 * (high - low)
+        if most - least < _SLIVER * (high - low) and not is_at_bound:
+            message = (
+                f"{action['name']} may go from {number(low)} to {number(high)}, but 98% of its "
+                f"values lay from {number(least)} to {number(most)}."
+            )
+            purpose = "Narrow its bounds in the env if you can, or else train for longer"
+            return finding_with(log, "action-range-unused", message, purpose, **more_steps(log))
+    return None
+
+
+def _compared(found: dict[str, Any]) -> str:
+    return (
+        f"{number(found['first'])} against {number(found['second'])} on the same "
+        f"{found['episodes']} episodes"
+    )

@@ -1,0 +1,87 @@
+"""A user's function from an observation to an action, in the form that collectors call."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import io_callback
+
+from surefoot.envs.observations import StoredObs
+from surefoot.envs.sources import EnvSpec
+from surefoot.errors import SettingError
+from surefoot.math.trees import take
+from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
+from surefoot.user_code import Code, parameters_of, resolve_function
+
+
+@jax.tree_util.register_static
+class FunctionPolicy:
+    stochastic, memory_size = False, 0
+
+    def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
+        self._function, self._spec, self.actions = function, spec, spec.actions
+        self._takes_mask = False
+        with suppress(ValueError):  # a built-in function may have no signature
+            self._takes_mask = "mask" in parameters_of(function)
+        self._errors: list[BaseException] = []
+
+    def require_spaces(self, spec: EnvSpec) -> None:
+        """A function declares none. Each of its actions is checked instead."""
+
+    def shift(self, raw: StoredObs) -> StoredObs:
+        return raw
+
+    def decode(self, sample: Any) -> tuple[Any, ...]:
+        """Its sample is the env's own action, flattened."""
+        return self.actions.split(sample)
+
+    def apply_on_host(self, inputs: PolicyInput) -> PolicyOutput:
+        batch, actions = inputs.noise.shape[:-1], self.actions
+        flat = np.zeros((*batch, actions.continuous + len(actions.choices)))
+        for at in np.ndindex(batch):
+            mask = np.ones(actions.options, bool) if inputs.mask is None else inputs.mask[at].copy()
+            named = {"mask": mask if actions.choices else None} if self._takes_mask else {}
+            action = self._function(self._spec.observation(take(inputs.obs, at)), **named)
+            flat[at] = actions.flattened(action)
+        return PolicyOutput(flat, self.decode(flat), None)  # type: ignore[arg-type]
+
+    def apply(self, inputs: PolicyInput) -> PolicyOutput:
+        """Inside a compiled rollout. Call that under `calls`."""
+        blank = self.actions.blank(inputs.noise.shape[:-1], np)
+
+        def on_host(inputs: PolicyInput) -> Any:
+            try:
+                if not self._errors:
+                    sample = self.apply_on_host(jax.tree.map(np.asarray, inputs)).sample
+                    return sample.astype(blank.dtype)
+            except BaseException as error:  # JAX would keep only its text
+                self._errors.append(error)
+            return blank
+
+        sample = io_callback(on_host, blank, inputs)
+        return PolicyOutput(sample, self.decode(sample), None)
+
+    @contextmanager
+    def calls(self) -> Iterator[None]:
+        """Raises, at its end, what the function raised inside a compiled rollout."""
+        yield
+        if self._errors:
+            raise self._errors.pop()
+
+
+type AnyPolicy = Policy | FunctionPolicy
+
+
+def as_policy(given: Policy | Code, spec: EnvSpec, deterministic: bool | None = None) -> AnyPolicy:
+    if isinstance(given, Policy):
+        return given if deterministic is None else given.sampling(not deterministic)
+    if not (isinstance(given, str) or callable(given)):
+        raise SettingError(
+            "A policy is run.policy, surefoot.load(...) or a function from an observation to an "
+            f"action, but got {type(given).__name__}."
+        )
+    if deterministic is False:
+        raise SettingError("A function has no distribution to sample. Leave deterministic out.")
+    return FunctionPolicy(resolve_function(given), spec)
