@@ -20,6 +20,7 @@ def made_up(count=200, *, env="Task-v0", settings=(), continuous=0, algorithm=DE
     healthy = {
         "episode_return": 100 * np.minimum(3 * done, 1) + noise,
         **{"episode_length": 50, "reward": 1 + done, "reward_spread": 1, "objective": done},
+        **{"episode_return_std": 1},
         **{"kl": 0.03, "step_size": 0.1, "slope": noise, "entropy": 1 - done / 2},
         **{"explained_variance": 0.9, "saturation": 0.1, "smoothness": 3},
         **{"grad_norm_sq": 1, "grad_variance": 2, "noise_scale": 1000},
@@ -31,7 +32,7 @@ def made_up(count=200, *, env="Task-v0", settings=(), continuous=0, algorithm=DE
     lists = (np.broadcast_to(each, count).tolist() for each in table.values())
     chosen = SETTINGS | {"step_rule": "measured", "exploration": "paced"} | dict(settings)
     config = config_of(env, Settings(**{"algo": "kfac"} | chosen), algorithm, SPEC)
-    config["continuous_actions"] = continuous
+    config |= {"continuous_actions": continuous, "given": list(settings)}
     rows = [dict(zip(table, row, strict=True)) for row in zip(*lists, strict=True)]
     return RunLog(config, rows, is_finished=True)
 

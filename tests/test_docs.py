@@ -33,7 +33,7 @@ def test_the_api_reference_is_current():
 def test_the_docstrings_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"surefoot": surefoot}
-    for call in ("train", "resume", "load", "evaluate", "report", "export"):
+    for call in ("train", "resume", "load", "evaluate", "compare", "rollout", "report", "export"):
         for example in doctest.DocTestParser().get_examples(getattr(surefoot, call).__doc__):
             exec(example.source, names)
     assert names["run"].steps == 10_000

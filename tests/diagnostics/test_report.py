@@ -40,8 +40,8 @@ def test_the_page_opens_with_the_verdict_and_draws_offline(browser, width, tmp_p
     assert page.inner_text("h1") == "1 thing needs attention."
     assert MARKUP in page.inner_text("body")
     assert "<b>run" in page.inner_text(".name")
-    assert page.locator(".js-plotly-plot").count() == 6
-    assert page.locator(".scatterlayer .js-line").count() == 8
+    assert page.locator(".js-plotly-plot").count() == 5
+    assert page.locator(".scatterlayer .js-line").count() == 6
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert not complaints
 
@@ -64,7 +64,7 @@ def test_runs_are_grouped_by_method_and_their_names_stay_text(browser, tmp_path)
     page, complaints = opened(browser, tmp_path / "page.html", 1280)
     assert page.locator(".legendtext").first.text_content() == f"{MARKUP} kfac gamma=0.9"
     page.locator("summary").first.click()
-    page.wait_for_function("document.querySelectorAll('.js-plotly-plot').length == 7")
+    page.wait_for_function("document.querySelectorAll('.js-plotly-plot').length == 6")
     assert page.evaluate("window.sprung") is None
     assert not complaints
 

@@ -1,5 +1,6 @@
-import re
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,6 +21,13 @@ FAULTS = {
     "entropy-collapse": {"entropy": lambda done: 0.01 + (done < 0.1), "episode_return": 5},
     "critic-not-fitting": {"explained_variance": 0, "settings": {"epochs": 1, "minibatches": 1}},
     "actions-saturated": {"saturation": 0.95, "continuous": 1, "settings": {"exploration": "free"}},
+    "updates-skipped": {"skipped": 1, "episode_return": 5},
+    "critic-failed-late": {"explained_variance": lambda done: 0.9 - 3 * (done > 0.8)},
+    "plateau": {"episode_return_max": lambda done: 400 + done},
+    "rewards-too-rare": {
+        "episode_return_max": lambda done: 400 + done,
+        "reward_spread": lambda done: done > 0.8,
+    },
     "regressed": {"episode_return": lambda done: 100 - 300 * (done - 0.55) ** 2},
     "still-improving": {"episode_return": lambda done: 100 * done},
 }
@@ -29,8 +37,8 @@ FAULTS = {
 def test_each_fault_gets_its_own_finding_and_flags_that_parse(code):
     (finding,) = diagnose(made_up(**FAULTS[code]))
     assert finding.code == code
-    flags = re.search(r"train with (.*?)(, and without.*)?\.$", finding.advice)[1]
-    command = parse(["train", "E", *flags.split()])
+    assert finding.advice.endswith(finding.command)
+    command = parse(shlex.split(finding.command)[1:])
     for name, value in finding.settings.items():
         assert str(values_of(command)[name]) == str(value)
 
@@ -53,6 +61,59 @@ def test_each_fault_gets_its_own_finding_and_flags_that_parse(code):
 )
 def test_a_healthy_run_gets_none(columns):
     assert diagnose(made_up(**columns)) == []
+
+
+def lead(mean):
+    return {"first": 100, "second": 100 - mean, "low": mean - 5, "high": mean + 5, "episodes": 20}
+
+
+def spread(least, most):
+    return {"actions": [{"name": "action.0", "bounds": (0, 100), "used": (least, most)}]}
+
+
+@pytest.mark.parametrize(
+    ("outcome", "behaviour", "codes"),
+    [
+        ({"comparisons": {"random": lead(50), "constant": lead(6)}}, None, []),
+        (
+            {"comparisons": {"random": lead(4), "constant": lead(-9)}},
+            None,
+            ["no-better-than-random"],
+        ),
+        (
+            {"comparisons": {"random": lead(50), "constant": lead(0)}},
+            None,
+            ["no-better-than-constant"],
+        ),
+        ({"comparisons": {"reference": lead(-4)}}, None, []),
+        ({"comparisons": {"reference": lead(-6)}}, None, ["below-reference"]),
+        ({"policy": {"step": 20_000, "lead": lead(30)}}, None, ["overfitting"]),
+        ({"evaluation": {"mean": 150}}, spread(3, 7), ["action-range-unused"]),
+        ({"evaluation": {"mean": 150}}, spread(3, 70), []),
+        ({"evaluation": {"mean": 100}}, spread(3, 7), []),
+    ],
+)
+def test_findings_that_rest_on_the_evaluation(outcome, behaviour, codes):
+    log = replace(made_up(settings={"eval_env": "Test-v0"}), outcome=outcome, behaviour=behaviour)
+    assert [each.code for each in diagnose(log)] == codes
+
+
+def test_rows_that_differ_only_by_the_luck_of_their_episodes_have_not_regressed():
+    returns = [5, 5.1, 5.5, 4.9, 5, 5.2, 5, 4.6]
+    assert diagnose(made_up(8, episode_return=returns, episode_return_std=1.6)) == []
+
+
+def test_advice_repeats_what_was_given_and_resumes_for_more_steps():
+    given = {"env_kwargs": {"name": "true", "rate": "a b"}, "hidden": (8, 8), "seed": 3}
+    log = made_up(env="my envs.py:make", settings=given, **FAULTS["still-improving"])
+    log.config["given"] = ["env_kwargs", "hidden"]
+    values = values_of(parse(shlex.split(diagnose(log)[0].command)[1:]))
+    assert {name: values[name] for name in given} == given
+    assert diagnose(replace(log, path=Path("runs/a")))[0].command == (
+        "surefoot resume runs/a --steps 400000 --env 'my envs.py:make'"
+    )
+    log.config["env"] = {"python_object": "main.<locals>.make"}
+    assert diagnose(log)[0].command.startswith("surefoot.train(make, env_kwargs={'name': 'true'")
 
 
 def test_a_run_in_progress_is_expected_to_be_improving():

@@ -11,7 +11,7 @@ import surefoot
 from surefoot._runtime.runtime import Runtime
 from surefoot._runtime.seed_scheduler import schedule_seeds
 from surefoot.envs.loading import open_env
-from surefoot.training import evaluation
+from surefoot.evaluation import measuring
 from surefoot.training.plan import Plan
 from tests.toy_envs import Constant, Counting, JaxCounting
 
@@ -58,7 +58,7 @@ def test_seeds_that_take_turns_all_finish(monkeypatch):
 def test_a_runs_own_evaluation_costs_no_more_than_a_run(
     limit, ends_at, episodes, length, monkeypatch
 ):
-    monkeypatch.setattr(evaluation, "_STEP_CAP", 10)  # and so a budget of 200 steps
+    monkeypatch.setattr(measuring, "STEP_CAP", 10)  # and so a budget of 200 steps
     env = lambda: gym.wrappers.TimeLimit(Counting(terminate_at=ends_at), limit)  # noqa: E731
     found = surefoot.train(env, steps=64).evaluation
     assert (found.episodes, found.mean_length) == (episodes, length)

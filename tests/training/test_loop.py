@@ -111,7 +111,7 @@ def test_a_callback_sees_each_row_with_its_policy_and_only_true_stops():
     run = surefoot.train(Counting, steps=320, callback=callback, **SMALL)
     assert seen == run.metrics
     assert len(seen) == 3
-    assert seen[-1].policy is run.policy
+    assert same_weights(seen[-1].policy, run.last_policy)
 
 
 def test_a_target_return_stops_the_run_once_ten_episodes_have_met_it():

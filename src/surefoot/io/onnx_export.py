@@ -20,7 +20,7 @@ from surefoot.math.arrays import LARGEST, concatenate
 from surefoot.policies.policy import Policy, PolicyInput
 from surefoot.user_code import import_extra
 
-OPSET = 23
+OPSET = 21  # ONNX Runtime has no random operators in later ones
 
 _BATCH, _SHIFTED = "batch", "/shifted"
 _DRAWS = _NORMAL, _UNIFORM = "RandomNormalLike", "RandomUniformLike"
