@@ -64,7 +64,14 @@ def test_a_healthy_run_gets_none(columns):
 
 
 def lead(mean):
-    return {"first": 100, "second": 100 - mean, "low": mean - 5, "high": mean + 5, "episodes": 20}
+    return {
+        "mean": mean,
+        "low": mean - 5,
+        "high": mean + 5,
+        "episodes": 20,
+        "first": mean,
+        "second": 0,
+    }
 
 
 def spread(least, most):

@@ -20,8 +20,8 @@ def outcome_sentences(summary: Mapping[str, Any]) -> list[str]:
             "samples its actions" if chosen["stochastic"] else f"is that of step {chosen['step']:,}"
         )
         sentences.append(
-            f"The policy {which}: it earned {number(lead['first'])} where the last iterate's "
-            f"greedy actions earned {number(lead['second'])}."
+            f"The policy {which}. On the episodes that chose it, it led the last iterate's greedy "
+            f"actions by {number(lead['mean'])}."
         )
     for name, found in summary.get("comparisons", {}).items():
         sentences.append(

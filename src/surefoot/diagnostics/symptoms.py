@@ -51,8 +51,8 @@ def overfitting(log: RunLog) -> Finding | None:
         return None
     message = (
         f"Since step {chosen['step']:,} the training return rose from {number(then.mean)} to "
-        f"{number(now.mean)}, while on the evaluation env it fell from "
-        f"{number(chosen['lead']['first'])} to {number(chosen['lead']['second'])}."
+        f"{number(now.mean)}, while the return on the evaluation env fell by "
+        f"{number(chosen['lead']['mean'])}."
     )
     purpose = "The earlier policy is handed back. Train on more varied data, or else stop there"
     steps = more_steps(log) | {"steps": chosen["step"]}
@@ -100,7 +100,7 @@ def still_improving(log: RunLog) -> Finding | None:
 def short_of_best_episodes(log: RunLog) -> Finding | None:
     """`rewards-too-rare` where most rollouts saw no reward differ, and otherwise `plateau`."""
     tops = np.unique(log.between("episode_return_max"))
-    if not (log.is_finished and len(tops) > 1 and log.score == "episode_return"):
+    if not log.is_finished or log.has_reached_target or len(tops) < 2 or log.score == "reward":
         return None
     # Not the very best, which may be one freak reward.
     top, first, last = tops[-min(3, len(tops) - 1)], log.levels[0].mean, log.levels[-1].mean

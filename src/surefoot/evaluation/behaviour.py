@@ -57,18 +57,19 @@ class Behaviour:
         return {"actions": list(spreads), "episode": self._episode}
 
     def _extend(self, stem: str, leaves: dict[KeyPath, Leaf], values: Sequence[Any]) -> None:
-        for name, _, _, column in islice(_columns(stem, leaves, values), _SERIES_SHOWN):
+        each_leaf = math.ceil(_SERIES_SHOWN / len(leaves))
+        for name, _, _, column in islice(_columns(stem, leaves, values, each_leaf), _SERIES_SHOWN):
             self._episode[stem].setdefault(name, []).extend(float(f"{x:.6g}") for x in column)
 
 
 def _columns(
-    stem: str, leaves: dict[KeyPath, Leaf], values: Sequence[Any]
+    stem: str, leaves: dict[KeyPath, Leaf], values: Sequence[Any], most: int | None = None
 ) -> Iterator[tuple[str, Leaf, int, np.ndarray]]:
-    """Each element's name, its leaf, its place there, and its values."""
+    """Each element's name, its leaf, its place there, and its values, for `most` of each leaf."""
     for (path, leaf), rows in zip(leaves.items(), values, strict=True):
         if not isinstance(leaf, Image):
             flat = rows.reshape(len(rows), math.prod(leaf.shape))
-            for at, name in enumerate(element_names(stem, path, leaf)):
+            for at, name in enumerate(islice(element_names(stem, path, leaf), most)):
                 yield name, leaf, at, flat[:, at]
 
 

@@ -11,7 +11,13 @@ import numpy as np
 
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms import defaults
-from surefoot.envs.sources import EnvSource, Isolation, SingleEnvSource, VectorEnvSource
+from surefoot.envs.sources import (
+    EnvSource,
+    Isolation,
+    JaxEnvSource,
+    SingleEnvSource,
+    VectorEnvSource,
+)
 from surefoot.errors import SettingError
 from surefoot.evaluation.estimates import returns_of
 from surefoot.evaluation.generators import borrowed, global_generators_kept
@@ -167,7 +173,9 @@ class Monitor:
     @contextmanager
     def _playing(self, policy: Policy) -> Iterator[Player]:
         source, _, lock = self._env
-        with global_generators_kept(), ExitStack() as stack:
+        with ExitStack() as stack:
+            if not isinstance(source, JaxEnvSource):
+                stack.enter_context(global_generators_kept())
             player = self._player = self._player or self._new_player(policy)
             if self.borrows:
                 assert isinstance(source, SingleEnvSource)

@@ -10,7 +10,6 @@ from surefoot.policies.policy import Policy
 
 _FIRST_EPISODES, _MOST_EPISODES = 5, 160
 _FINALISTS = 2
-_MARGIN = 0.02  # of the run's range of returns
 
 
 class Candidate(NamedTuple):
@@ -38,10 +37,6 @@ class Contest(NamedTuple):
     seed: int
     spare_steps: int
     """Past the size of the final evaluation, rounds go on only while these last."""
-
-
-def margin_for(returns: list[float]) -> float:
-    return _MARGIN * (max(returns, default=0) - min(returns, default=0))
 
 
 def choose(player: Player, contest: Contest) -> Choice:

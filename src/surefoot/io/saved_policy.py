@@ -62,11 +62,13 @@ def load_policy(
     if last and best:
         raise SettingError("Give last or best, and not both.")
     chosen = None if last or best else folder.read_chosen()
-    step, arrays = checkpoint["tracker"]["steps"], checkpoint["best"] if best else None
-    if chosen:
+    step, arrays = checkpoint["tracker"]["steps"], None
+    if best:
+        step, arrays = checkpoint.get("best_step", step), checkpoint["best"]
+    elif chosen:
         step, arrays = chosen["step"], chosen["weights"]
     policy = read_policy(checkpoint, actor, arrays).sampling(bool(chosen and chosen["stochastic"]))
-    return replace(policy, origin=Origin(folder.name, env_name(folder.read_config()), step))
+    return policy.with_origin(Origin(folder.name, env_name(folder.read_config()), step))
 
 
 def read_policy(

@@ -105,8 +105,6 @@ class Policy:
     observations: Observations = static()
     stochastic: bool = field(default=False, metadata={"static": True})
     """Whether it samples its actions unless told otherwise, since that evaluated clearly better."""
-    origin: Origin | None = field(default=None, metadata={"static": True})
-    """The `run`, `env` and `step` that it comes from, once it has been handed back."""
 
     @classmethod
     def create(
@@ -158,7 +156,17 @@ class Policy:
 
     def sampling(self, stochastic: bool) -> Self:
         """The same policy, with this as its default."""
-        return replace(self, stochastic=stochastic)
+        return replace(self, stochastic=stochastic).with_origin(self.origin)
+
+    @property
+    def origin(self) -> Origin | None:
+        """The `run`, `env` and `step` that it comes from, once it has been handed back."""
+        return vars(self).get("_origin")
+
+    def with_origin(self, origin: Origin | None) -> Self:
+        # It is no field, so that policies from different runs still have one tree structure.
+        vars(labelled := replace(self))["_origin"] = origin
+        return labelled
 
     def act(
         self,

@@ -60,10 +60,11 @@ class AutoBudget:
 
 def has_levelled_off(history: np.ndarray) -> bool:
     """Whether the last third of the run has gained under 2% of its range, beyond doubt."""
-    steps = history[-1, 0]
-    ends = np.searchsorted(history[:, 0], np.linspace(history[0, 0], steps, _WINDOWS + 1))
+    start, stop = history[[0, -1], 0]
+    ends = np.searchsorted(history[:, 0], np.linspace(start, stop, _WINDOWS + 1))
+    steps = stop - start  # a run that had another budget at first is watched from its resuming
     lengths, rewards, episodes, returns, squares = np.diff(history[ends], axis=0).T
-    if steps < _MIN_STEPS or not lengths.all():
+    if steps < max(_MIN_STEPS, start / 2) or not lengths.all():
         return False
     if episodes[-_WINDOWS_WITHOUT_GAIN - 1 :].min() >= _MIN_EPISODES and episodes.all():
         levels = returns / episodes
@@ -73,8 +74,10 @@ def has_levelled_off(history: np.ndarray) -> bool:
     else:  # episodes are too long to wait for
         levels, errors = rewards / lengths, np.zeros(_WINDOWS)
     first = history[np.argmax(history[:, 2] >= _MIN_EPISODES)]
-    start = min(levels.min(), first[3] / first[2]) if errors.any() and first[2] else levels.min()
-    span, before = levels.max() - start, levels[:-_WINDOWS_WITHOUT_GAIN].max()
+    lowest = min(levels.min(), first[3] / first[2]) if errors.any() and first[2] else levels.min()
+    span, before = levels.max() - lowest, levels[:-_WINDOWS_WITHOUT_GAIN].max()
     if span <= 6 * errors.max():  # nothing has been learned yet
         return bool(steps >= 2 * defaults.STEPS)
-    return bool(levels[-_WINDOWS_WITHOUT_GAIN:].max() + errors[-1] - before < _GAIN * span)
+    # After a disastrous start, the range would dwarf gains that matter.
+    unit = np.clip(10 * abs(levels.max()), span / 100, span)
+    return bool(levels[-_WINDOWS_WITHOUT_GAIN:].max() + errors[-1] - before < _GAIN * unit)

@@ -2,18 +2,17 @@
 
 import warnings
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 
 from surefoot._runtime.interrupts import deferred_interrupts
 from surefoot.diagnostics.rules import MIN_UPDATES
-from surefoot.diagnostics.run_log import RunLog, has_reached_target, settled_return
+from surefoot.diagnostics.run_log import RunLog, has_reached_target
 from surefoot.diagnostics.stationarity import stationarity_of
 from surefoot.evaluation.assessment import Assessment
-from surefoot.evaluation.monitor import MOST_SHARE
-from surefoot.evaluation.selection import Choice, Contest, margin_for
+from surefoot.evaluation.selection import Choice
 from surefoot.io.config import env_name
 from surefoot.io.recorder import Recorder, summary_writer
 from surefoot.io.run_folder import METRICS, Row, RunFolder
@@ -23,10 +22,8 @@ from surefoot.training.job import RunContext
 from surefoot.training.loop import TrainingLoop
 from surefoot.training.remote_loop import RemoteLoop
 from surefoot.training.result import Run
+from surefoot.training.rivals import contest_for
 from surefoot.user_code import resolve_function
-
-# The highest of many noisy means lies above the last one by chance alone.
-_PEAK_MARGINS = 5
 
 
 class Observer(Protocol):
@@ -146,24 +143,12 @@ class SeedRun:
         return answer is True or answer is np.True_
 
     def _assess(self) -> Assessment:
-        loop, steps = self._loop, self._loop.usage.steps
-        last = Choice(self._runtime.devices.local(self._policy), steps)
+        loop, local = self._loop, self._runtime.devices.local
+        last = Choice(local(self._policy), loop.usage.steps)
         if (assessor := self._context.assessor) is None:
             return Assessment(last)
-        returns = [
-            row.get(name) for row in self._rows for name in ("episode_return", "eval_return")
-        ]
-        margin = margin_for([each for each in returns if each is not None])
-        rivals, spent = (
-            (loop.monitor.rivals(steps, margin), loop.monitor.spent) if loop.monitor else ([], 0)
-        )
-        final = settled_return(self._rows[-1]) if self._rows else None
-        if final is not None and loop.best.score > final + _PEAK_MARGINS * margin:
-            rivals.append(loop.best._replace(policy=self._runtime.devices.local(loop.best.policy)))
-        sampled = self._rows[-1]["episode_return"] if self._rows else None
-        contest = Contest(
-            last, rivals, sampled, margin, self._settings.seed, int(MOST_SHARE * steps) - spent
-        )
+        peak = loop.best._replace(policy=local(loop.best.policy))
+        contest = contest_for(last, peak, loop.monitor, self._rows, self._settings.seed)
         with self._context.lock:
             return assessor.assess(contest, self._context.reference, len(self._rows) >= MIN_UPDATES)
 
@@ -179,11 +164,10 @@ class SeedRun:
         found = assessment or Assessment(Choice(last_policy, steps))
         path, name = (self._folder.path, self._folder.name) if self._folder else (None, "")
         log = RunLog(config, self._rows, is_finished, found.to_json(), found.behaviour, path)
+        origin = partial(Origin, name, env_name(config))
         return Run(
-            policy=replace(
-                found.choice.policy, origin=Origin(name, env_name(config), found.choice.step)
-            ),
-            last_policy=replace(last_policy, origin=Origin(name, env_name(config), steps)),
+            policy=found.choice.policy.with_origin(origin(found.choice.step)),
+            last_policy=last_policy.with_origin(origin(steps)),
             best_policy=best_policy,
             critic=critic,
             settings=self._settings,
