@@ -14,7 +14,7 @@ from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit,
 import surefoot
 from surefoot.envs.loading import open_env
 from surefoot.io.config import repeat_settings
-from tests.rollout.test_collectors import rollouts_of
+from tests.collectors.test_collectors import rollouts_of
 from tests.toy_envs import Constant, Counting, Faulty, JaxConstant, JaxCounting, new_policy
 
 SMALL = {"steps": 64, "num_envs": 2, "rollout_steps": 16, "eval_episodes": 2}

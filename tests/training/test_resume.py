@@ -4,7 +4,7 @@ from functools import partial
 import gymnasium as gym
 import numpy as np
 import pytest
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Discrete
 
 import surefoot
 from benchmarks.kills import differences, killed_and_resumed
@@ -38,6 +38,17 @@ def test_a_broken_run_ends_as_an_unbroken_one(env, options, tmp_path):
     assert same_weights(resumed.policy, whole.policy)
     assert [row["kl"] for row in resumed.metrics] == [row["kl"] for row in whole.metrics]
     assert len(list(resumed.path.glob("checkpoint-*"))) == 2
+
+
+@pytest.mark.parametrize("num_envs", [1, 2])
+def test_evaluations_and_an_auto_budget_resume_exactly(num_envs, tmp_path):
+    env, sizes = partial(identity, Discrete(3)), {"num_envs": num_envs, "rollout_steps": 250}
+    train = partial(surefoot.train, env, steps="auto", algo="kfac", eval_every=900, **sizes)
+    whole = train(out=tmp_path / "whole")
+    assert 10_000 < whole.steps < 40_000
+    train(out=tmp_path / "broken", callback=lambda row: row["step"] > 5000)
+    surefoot.resume(tmp_path / "broken", env=env, callback=lambda r: r["step"] > whole.steps - 999)
+    assert not differences(whole.path, surefoot.resume(tmp_path / "broken", env=env).path)
 
 
 def test_sigkill_at_any_moment_loses_nothing(tmp_path):
@@ -82,11 +93,11 @@ def test_an_episode_that_cannot_be_replayed_is_started_anew_and_says_so(env, tmp
     assert {row["episode_return"] for row in run.metrics} == {None, 210}
 
 
-def test_a_larger_budget_takes_schedules_on_from_where_they_are(tmp_path):
+def test_a_larger_budget_moves_schedules_to_where_it_would_have_them(tmp_path):
     stop = {"callback": lambda row: row["update"] == 2, "step_rule": "kl"}
     surefoot.train(Counting, steps=128, out=tmp_path, **SMALL, **stop)
     run = surefoot.resume(tmp_path, env=Counting, steps=192)
-    expected = 0.06 * np.array([1, 3 / 4, 1 / 2, 3 / 8, 1 / 4, 1 / 8])
+    expected = 0.06 * np.array([1, 3 / 4, 4 / 6, 3 / 6, 2 / 6, 1 / 6])
     assert [row["kl_budget"] for row in run.metrics] == pytest.approx(expected)
     assert json.loads((tmp_path / "config.json").read_text())["settings"]["steps"] == 192
     assert surefoot.resume(tmp_path, env=Counting).metrics == run.metrics

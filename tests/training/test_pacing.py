@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+import surefoot
+from surefoot.training.budget import Usage
+from surefoot.training.pacing import Pacing
+from surefoot.training.plateau import AutoBudget
+
+BATCH = 200
+
+
+def final_budget(return_at, noise=1.0):
+    """Of a run with an episode in each batch."""
+    budget, rng, step = AutoBudget(), np.random.default_rng(0), 0
+    while not budget.is_final:
+        step += BATCH
+        earned = return_at(step) + noise * rng.normal()
+        budget.add(step, earned, [earned])
+        budget.plan(step, BATCH)
+    assert len(budget.history) < 1000
+    return budget.steps
+
+
+@pytest.mark.parametrize("needed", [20_000, 150_000, 2_000_000])
+@pytest.mark.parametrize(("unit", "offset"), [(1, 0), (1e-3, 0), (1e3, -2e5)])
+def test_an_auto_budget_ends_within_twice_the_steps_that_learning_took(needed, unit, offset):
+    steps = final_budget(lambda step: offset + unit * 100 * min(step / needed, 1), unit)
+    assert needed < steps <= 2 * needed
+
+
+def test_it_waits_for_a_late_start_but_not_for_ever():
+    assert 350_000 < final_budget(lambda step: np.clip(step - 300_000, 0, 50_000) / 500) < 700_000
+    assert final_budget(lambda _: 0) == 500_000
+
+
+def test_a_finished_run_that_is_extended_goes_on_as_one_with_the_larger_budget():
+    first, larger, extended = (
+        Pacing(surefoot.Settings(steps=steps), BATCH, is_warm=False) for steps in (1000, 4000, 4000)
+    )
+    extended.restore(first.snapshot(), usage := Usage(1000, 5))
+    assert extended.progress(0.25, usage) == larger.progress(0.25, usage) == (4, 0.75, 20)
