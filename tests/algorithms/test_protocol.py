@@ -127,7 +127,7 @@ def test_ppo_descends_the_loss_that_it_is_given():
         return clipped_loss(ratio, -advantage, 0.2)
 
     run = surefoot.train(JaxIdentity(Discrete(3)), algo=PPO(loss=reversed_loss), steps=4000)
-    assert run.evaluation.mean == 0
+    assert surefoot.evaluate(run.last_policy, JaxIdentity(Discrete(3))).mean == 0
     assert run.settings.clip_range is None
 
 

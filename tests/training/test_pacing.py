@@ -29,7 +29,7 @@ def test_an_auto_budget_ends_within_twice_the_steps_that_learning_took(needed, u
 
 
 def test_it_waits_for_a_late_start_but_not_for_ever():
-    assert 350_000 < final_budget(lambda step: np.clip(step - 300_000, 0, 50_000) / 500) < 700_000
+    assert 350_000 < final_budget(lambda step: np.clip(step - 300_000, 0, 50_000) / 500) < 750_000
     assert final_budget(lambda _: 0) == 500_000
 
 

@@ -28,7 +28,7 @@ def borrowed(env: GymEnv) -> Iterator[None]:
             stack.callback(ale.restoreState, ale.cloneState(include_rng=True))
         for layer in layers(env):
             for name, value in vars(layer).items():
-                if _restore_later(stack, value):
+                if _restore_later(stack, value) or name == "_np_random_seed":
                     stack.callback(setattr, layer, name, value)
         yield
 

@@ -12,7 +12,7 @@ from surefoot.algorithms import defaults
 _HELD_SHARE = 0.5  # of the schedules, for as long as the return rises
 _ANNEALING = 0.25  # of the steps before it
 _SPACING = 1.01  # between totals, so that their number grows as the logarithm of the steps
-_WINDOWS, _WINDOWS_WITHOUT_GAIN = 6, 2
+_WINDOWS, _WINDOWS_WITHOUT_GAIN = 10, 3
 _MIN_EPISODES = 5  # in a window
 _GAIN = 0.02  # of the range of returns
 _MIN_STEPS = 10_000
@@ -59,7 +59,7 @@ class AutoBudget:
 
 
 def has_levelled_off(history: np.ndarray) -> bool:
-    """Whether the last third of the run has gained under 2% of its range, beyond doubt."""
+    """Whether none of the run's last three tenths gained 2% of its range, beyond doubt."""
     start, stop = history[[0, -1], 0]
     ends = np.searchsorted(history[:, 0], np.linspace(start, stop, _WINDOWS + 1))
     steps = stop - start  # a run that had another budget at first is watched from its resuming
