@@ -101,8 +101,16 @@ def spread(least, most):
     ],
 )
 def test_findings_that_rest_on_the_evaluation(outcome, behaviour, codes):
-    log = replace(made_up(settings={"eval_env": "Test-v0"}), outcome=outcome, behaviour=behaviour)
-    assert [each.code for each in diagnose(log)] == codes
+    log = made_up(settings={"eval_env": "Test-v0"}, eval_return=100)
+    found = diagnose(replace(log, outcome=outcome, behaviour=behaviour))
+    assert [each.code for each in found] == codes
+
+
+def test_an_evaluation_that_training_leaves_far_behind_is_overfitting():
+    lagging = made_up(settings={"eval_env": "Test-v0"}, eval_return=lambda done: 10 + 10 * done)
+    assert [each.code for each in diagnose(lagging)] == ["overfitting"]
+    following = made_up(settings={"eval_env": "Test-v0"}, eval_return=lambda done: 70 * done)
+    assert diagnose(following) == []
 
 
 def test_rows_that_differ_only_by_the_luck_of_their_episodes_have_not_regressed():

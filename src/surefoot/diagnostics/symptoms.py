@@ -17,6 +17,7 @@ from surefoot.diagnostics.run_log import RunLog
 from surefoot.formatting import number
 
 _LOST_SHARE, _LATE_SHARE = 0.25, 0.06  # of the run's whole range of returns
+_GAP_SHARE = 0.2  # of that range too
 _REACHED_SHARE = 0.5  # of the way from the first return to the best episodes'
 _MOSTLY = 0.5
 _SLIVER, _COST_OF_NOISE = 0.05, 0.05
@@ -42,21 +43,31 @@ def no_better_than_baseline(log: RunLog) -> Finding | None:
 
 
 def overfitting(log: RunLog) -> Finding | None:
-    chosen = log.outcome.get("policy") or {}
-    if not (log.has_own_eval_env and chosen.get("lead") and chosen["step"] < log.rows[-1]["step"]):
+    """The training return rose, while the evaluation env's fell or was left far behind."""
+    evaluated = [row for row in log.rows if row.get("eval_return") is not None]
+    if not (log.has_own_eval_env and evaluated and log.levels and log.score == "episode_return"):
         return None
-    share = chosen["step"] / log.rows[-1]["step"]
-    then, now = log.level(max(share - 0.05, 0), min(share + 0.05, 1)), log.level(0.9, 1)
-    if not now.mean >= then.mean:
+    chosen, steps = log.outcome.get("policy") or {}, log.rows[-1]["step"]
+    has_fallen = chosen.get("lead") and chosen["step"] < steps
+    since = chosen["step"] if has_fallen else evaluated[0]["step"]
+    then = log.level(max(since / steps - 0.05, 0), min(since / steps + 0.05, 1))
+    now, last = log.level(0.9, 1), evaluated[-1]["eval_return"]
+    gain = -chosen["lead"]["mean"] if has_fallen else last - evaluated[0]["eval_return"]
+    is_far_below = now.mean - last > _GAP_SHARE * (now.mean - min(log.levels).mean)
+    has_lagged = is_far_below and now.is_above(then, max(2 * gain, 0))
+    if not (now.mean >= then.mean if has_fallen else has_lagged):
         return None
     message = (
-        f"Since step {chosen['step']:,} the training return rose from {number(then.mean)} to "
-        f"{number(now.mean)}, while the return on the evaluation env fell by "
-        f"{number(chosen['lead']['mean'])}."
+        f"Since step {since:,} the training return rose from {number(then.mean)} to "
+        f"{number(now.mean)}, while the return on the evaluation env "
+        f"{'fell by' if gain < 0 else 'rose by only'} {number(abs(gain))}."
     )
-    purpose = "The earlier policy is handed back. Train on more varied data, or else stop there"
-    steps = more_steps(log) | {"steps": chosen["step"]}
-    return finding_with(replace(log, path=None), "overfitting", message, purpose, **steps)
+    purpose, changes = "Train on more varied data, or else stop there", more_steps(log)
+    changes["steps"] = since
+    if log.takes("replay_ratio") and "replay_ratio" not in log.given:
+        purpose = "Train on more varied data, or else learn from each step only once"
+        changes = {"algo": "kfac"}
+    return finding_with(replace(log, path=None), "overfitting", message, purpose, **changes)
 
 
 def regressed(log: RunLog) -> Finding | None:
