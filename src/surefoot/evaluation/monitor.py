@@ -33,7 +33,6 @@ MOST_SHARE = 0.1  # of the run's steps
 _USUAL_SHARE = 0.08
 _EVALUATIONS = 10
 _GROWTH = 10  # how much longer than now episodes are expected to become
-_POOL_EPISODES = 4  # a narrower pool takes nearly as long for a step
 _LEADERS = 2
 _TARGET_EPISODES = 10
 
@@ -149,8 +148,7 @@ class Monitor:
             length = min(_GROWTH * length, self._cap)
         interval = int(self._settings.eval_every or 0) or self._planned / _EVALUATIONS
         most = self._settings.eval_episodes or EVALUATION_EPISODES
-        source = self._env.source
-        least = source.num_envs or (_POOL_EPISODES if isinstance(source, VectorEnvSource) else 1)
+        least = self._env.source.num_envs or 1
         return max(min(round(_USUAL_SHARE * interval / length), most), least)
 
     def _is_at_target(self, reached: float | None) -> bool:
