@@ -54,7 +54,7 @@ def overfitting(log: RunLog) -> Finding | None:
     now, last = log.level(0.9, 1), evaluated[-1]["eval_return"]
     gain = -chosen["lead"]["mean"] if has_fallen else last - evaluated[0]["eval_return"]
     is_far_below = now.mean - last > _GAP_SHARE * (now.mean - min(log.levels).mean)
-    has_lagged = is_far_below and now.is_above(then, max(2 * gain, 0))
+    has_lagged = is_far_below and now.mean - then.mean > max(1.5 * gain, now.error)
     if not (now.mean >= then.mean if has_fallen else has_lagged):
         return None
     message = (
