@@ -60,6 +60,11 @@ class WorkerConfig:
             raise SettingError("Seeds on ray train on one CPU each. Leave devices out.")
         return cls(checked_workers(source, settings.workers, settings.callback is not None))
 
+    @property
+    def evaluation_count(self) -> int | None:
+        """An evaluation starts workers where they pay, unless the run may have none."""
+        return 0 if self.count == 0 else None
+
     def spawn(self, build: Builder) -> Worker:
         return self.cluster.spawn(build) if self.cluster else SubprocessWorker(build)
 

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from surefoot.envs.loading import open_env
-from surefoot.envs.sources import Isolation, SingleEnvSource
+from surefoot.envs.sources import SingleEnvSource
 from surefoot.errors import EnvError, SettingError
 from surefoot.io.files import output_file
 from surefoot.process import default_variable
@@ -56,7 +55,7 @@ def showing(recipe: tuple[Any, ...], video: Path | None) -> Iterator[SingleEnvSo
             shown.unwrapped.metadata = shown.metadata | {"render_fps": rate}
             shown = gym.wrappers.HumanRendering(shown)
         try:
-            yield replace(source, first=shown, make=None, isolation=Isolation.NONE)
+            yield source.alone(shown)
         except gym.error.DependencyNotInstalled as error:
             raise EnvError(f"Drawing {env} needs a missing package: {error}") from error
 

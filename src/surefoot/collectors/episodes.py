@@ -91,6 +91,10 @@ class EpisodeTracker:
         return list(map(Episode, *(column.tolist() for column in columns), logged, strict=True))
 
 
+def returns_of(played: list[Episode]) -> list[float]:
+    return [each.total_reward for each in played]
+
+
 def mean_info(episodes: list[Episode], keys: tuple[str, ...]) -> dict[str, float | None]:
     """Each key's mean over the episodes that gave it."""
     given = {key: [each.info[key] for each in episodes if key in each.info] for key in keys}

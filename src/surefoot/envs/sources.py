@@ -1,9 +1,9 @@
 """The three kinds of env that collectors run: single, vector and pure JAX."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import gymnasium as gym
 import numpy as np
@@ -94,6 +94,10 @@ class SingleEnvSource:
     def num_envs(self) -> int | None:
         """None if there can be any number."""
         return None if self.make else 1
+
+    def alone(self, env: GymEnv) -> Self:
+        """With this as its only copy, which stays in this process and is not closed."""
+        return replace(self, first=env, make=None, isolation=Isolation.NONE)
 
     def close(self) -> None:
         if self.make is not None:

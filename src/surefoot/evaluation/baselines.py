@@ -7,8 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from surefoot.collectors.episodes import returns_of
 from surefoot.envs.actions import Actions
-from surefoot.evaluation.estimates import Comparison, Evaluation, returns_of
+from surefoot.evaluation.estimates import Comparison, Evaluation
 from surefoot.evaluation.measuring import evaluation_seeds
 from surefoot.evaluation.player import Player
 from surefoot.policies.layers import Dense

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from surefoot.collectors.episodes import Episode, mean_info
+from surefoot.collectors.episodes import Episode, mean_info, returns_of
 from surefoot.math.intervals import mean_with_interval
 
 
@@ -75,10 +75,6 @@ class Comparison:
     def is_above(self, margin: float = 0) -> bool:
         """Whether the first is ahead by more than the margin, and by more than chance."""
         return self.low is not None and self.low > 0 and self.mean > margin
-
-
-def returns_of(played: list[Episode]) -> list[float]:
-    return [each.total_reward for each in played]
 
 
 def _info_interval(played: list[Episode], key: str) -> tuple[float, float] | None:

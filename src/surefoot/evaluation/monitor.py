@@ -11,15 +11,14 @@ import numpy as np
 
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms import defaults
+from surefoot.collectors.episodes import returns_of
 from surefoot.envs.sources import (
     EnvSource,
-    Isolation,
     JaxEnvSource,
     SingleEnvSource,
     VectorEnvSource,
 )
 from surefoot.errors import SettingError
-from surefoot.evaluation.estimates import returns_of
 from surefoot.evaluation.generators import borrowed, global_generators_kept
 from surefoot.evaluation.player import STEP_CAP, Player
 from surefoot.evaluation.selection import Candidate
@@ -190,10 +189,10 @@ class Monitor:
 
     def _new_player(self, policy: Policy) -> Player:
         source, workers = self._env.source, self._runtime.workers
-        count = 0 if workers.count == 0 else None
+        count = workers.evaluation_count
         if self._env.is_training_env and isinstance(source, SingleEnvSource):
             if self.borrows:
-                source = replace(source, make=None, isolation=Isolation.NONE)
+                source = source.alone(source.first)
             else:
                 assert source.make is not None
                 source = self._spare = replace(source, first=source.make())

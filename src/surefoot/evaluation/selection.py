@@ -3,7 +3,8 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from surefoot.evaluation.estimates import Comparison, returns_of
+from surefoot.collectors.episodes import returns_of
+from surefoot.evaluation.estimates import Comparison
 from surefoot.evaluation.player import Player
 from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy

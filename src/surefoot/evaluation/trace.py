@@ -4,7 +4,6 @@ import csv
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import reduce
 from numbers import Real
 from operator import getitem
@@ -15,7 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.collectors.trajectory import Trajectory
-from surefoot.envs.sources import EnvSource, GymEnv, Isolation, SingleEnvSource
+from surefoot.envs.sources import EnvSource, GymEnv, SingleEnvSource
 from surefoot.envs.spaces import Image, Space, element_names, leaves_of
 from surefoot.math.trees import take
 from surefoot.policies.function_policy import AnyPolicy
@@ -34,8 +33,7 @@ class Trace:
         self._episodes: defaultdict[int, list[TraceRow]] = defaultdict(list)
         self._infos: deque[dict[str, Any]] = deque()
         if isinstance(source, SingleEnvSource):  # one copy, whose infos then come in order
-            env = _InfoRecorder(source.first, self._infos)
-            self.source = replace(source, first=env, make=None, isolation=Isolation.NONE)
+            self.source = source.alone(_InfoRecorder(source.first, self._infos))
 
     @property
     def rows(self) -> list[TraceRow]:

@@ -95,7 +95,7 @@ class RunContext:
             episodes=settings.eval_episodes,
             num_envs=settings.num_envs,
             log_info=settings.log_info,
-            workers=0 if self.runtime.workers.count == 0 else None,
+            workers=self.runtime.workers.evaluation_count,
         )
         return Assessor(self.eval_source, wanted, self.runtime) if wanted.episodes else None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from surefoot.collectors.episodes import Episode, mean_info
+from surefoot.collectors.episodes import Episode, mean_info, returns_of
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.diagnostics.run_log import RECENT_EPISODES
 from surefoot.envs.actions import Actions
@@ -53,7 +53,7 @@ class Metrics:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported, self.updates = [], self.updates + 1
         rewards = np.asarray(trajectory.reward[trajectory.valid])
-        returns = [each.total_reward for each in episodes]
+        returns = returns_of(episodes)
         row = {
             "update": self.updates,
             "step": step,

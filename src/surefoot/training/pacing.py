@@ -4,9 +4,8 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from surefoot.algorithms.protocol import Progress
-from surefoot.collectors.episodes import Episode
+from surefoot.collectors.episodes import Episode, returns_of
 from surefoot.collectors.trajectory import Trajectory
-from surefoot.evaluation.estimates import returns_of
 from surefoot.settings import AUTO_STEPS, Settings
 from surefoot.training.budget import Budget, Usage
 from surefoot.training.plateau import AutoBudget, Totals
@@ -62,9 +61,7 @@ class Pacing:
     def _plan(self, usage: Usage) -> None:
         if self._auto is None:
             return
-        old, self.budget = (
-            self.budget,
-            self.budget._replace(steps=self._auto.plan(usage.steps, self._batch)),
-        )
+        old = self.budget
+        self.budget = old._replace(steps=self._auto.plan(usage.steps, self._batch))
         if self._auto.is_final and self.budget.share(usage) < 1:
             self.schedule = Schedule(self.budget.share(usage), self.schedule.at(old.share(usage)))
