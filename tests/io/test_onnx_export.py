@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector.utils import batch_space
 
 import surefoot
+from surefoot.policies.policy import Origin
 from tests.toy_envs import jittered, new_policy, observing
 
 pytestmark = pytest.mark.usefixtures("foreign_jax_code")
@@ -76,3 +77,18 @@ def test_a_policy_that_reads_a_timestamp_takes_doubles(tmp_path):
     inputs = {"obs.clock": obs["clock"], "obs.day": np.int32(obs["day"])}
     (found,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, inputs)
     np.testing.assert_allclose(found, policy.act(obs), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("env", "shown"),
+    [
+        ("/home/someone/market.py:Market", "market.py:Market"),
+        (r"C:\Users\someone\m.py:Market", "m.py:Market"),
+        ("ALE/Pong-v5", "ALE/Pong-v5"),
+    ],
+)
+def test_the_metadata_names_the_env_but_no_folder(env, shown, tmp_path):
+    policy = new_policy(VECTOR, Discrete(2)).with_origin(Origin("run", env, 10))
+    surefoot.export(policy, tmp_path / "policy.onnx")
+    model = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    assert model.get_modelmeta().custom_metadata_map["env"] == shown

@@ -12,13 +12,10 @@ import jax
 from threadpoolctl import threadpool_limits
 
 from surefoot._runtime.vectorized_seeds import across_seeds
+from surefoot.math.compiled import compiled
 
 # Each takes some 400 memory maps, and Linux ends a process that needs more than 65,530.
 _MOST_PROGRAMS = 48
-_CPU_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,  # where the CPU has it; XLA stops at 256
-    "xla_cpu_parallel_codegen_split_count": 2,  # the programs compile side by side already
-}
 
 
 class Programs:
@@ -39,8 +36,7 @@ class Programs:
             return stage(*arguments)
 
         batched: Any = across_seeds(traced, loop=True) if has_seed_axis else traced
-        program = jax.jit(batched, static_argnums=0, compiler_options=_CPU_OPTIONS)
-        return self._jitted.setdefault((stage, has_seed_axis), program)
+        return self._jitted.setdefault((stage, has_seed_axis), compiled(batched, static=[0]))
 
     def pruned(self) -> Self:
         """Emptied if it holds too many, as it does in a long sweep."""

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, Protocol
 
@@ -140,7 +139,6 @@ def correlated_noise(white: Float[Array, "time ..."], rho: ScalarLike) -> Array:
     return jax.lax.scan(advance, white[0], jnp.roll(white, -1, axis=0))[1]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def action_noise(
     actions: Actions, rollout: RolloutSpec, seeds: Array, count: int, noise: Noise
 ) -> tuple[Float[Array, "time env noise"], Float[Array, "time env noise"] | None]:

@@ -22,6 +22,7 @@ from surefoot.collectors.collector import (
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import StoredObs
 from surefoot.envs.sources import EnvSpec
+from surefoot.math.compiled import compiled
 from surefoot.policies.policy import Policy, PolicyInput
 
 
@@ -159,13 +160,14 @@ class Shards(Protocol):
 class HostCollector:
     def __init__(self, shards: Shards, rollout: RolloutSpec) -> None:
         self._shards, self._rollout = shards, rollout
+        self._draw = compiled(action_noise, static=[0, 1])
 
     def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
         self._seeds, self._count = seeds, 0
         self._starts = list(map(EpisodeStart, seeds.tolist(), limits.tolist(), strict=True))
 
     def collect(self, policy: Policy, steps: int, noise: Noise = WHITE_NOISE) -> Trajectory:
-        draws = action_noise(policy.actions, self._rollout, self._seeds, self._count, noise)
+        draws = self._draw(policy.actions, self._rollout, self._seeds, self._count, noise)
         weights, draws = jax.tree.map(np.asarray, (jax.tree.leaves(policy), draws))
         request = RolloutRequest(weights, steps, noise, draws, self._starts or None)
         self._count, self._starts = self._count + 1, []

@@ -74,11 +74,10 @@ class Monitor:
         self._spare: EnvSource | None = None
         self.leaders: list[Candidate] = []
         """The policies that evaluated best."""
-        self.latest: tuple[int, float] | None = None
-        """The step and the score of the latest."""
         self.spent = 0
         """Env steps."""
         self._episodes = self._last_step = self._last_length = 0
+        self._last_score: float | None = None
         self._columns: dict[str, float] = {}
 
     def take_columns(self) -> dict[str, float | None]:
@@ -102,7 +101,8 @@ class Monitor:
 
     def evaluate(self, status: Status) -> None:
         self._episodes = count = self._episodes or self._episodes_for(status)
-        self._last_step, policy = status.steps, self._runtime.devices.local(status.policy)
+        self._last_step, self._last_score = status.steps, None
+        policy = self._runtime.devices.local(status.policy)
         left = int(MOST_SHARE * max(self._planned, status.steps)) - self.spent
         is_asked = self._settings.eval_every or self._is_at_target(status.episode_return)
         cap = self._cap if is_asked else min(self._cap, max(left // count, 1))
@@ -118,22 +118,22 @@ class Monitor:
         # One lucky episode must not keep better policies out.
         score = fmean(np.minimum(returns, sorted(returns)[-2])) if count > 2 else fmean(returns)
         ranked = [Candidate(policy, status.steps, score), *self.leaders]
-        self.latest = status.steps, score
+        self._last_score = score
         self.leaders = sorted(ranked, key=lambda each: -each.score)[:_LEADERS]
 
     def rivals(self, steps: int, margin: float) -> list[Candidate]:
         """The leaders that the policy of this step has not been seen to match."""
-        step, score = self.latest or (0, 0.0)
-        return [each for each in self.leaders if step != steps or each.score > score + margin]
+        score = self._last_score if self._last_step == steps else None
+        return [each for each in self.leaders if score is None or each.score > score + margin]
 
     def snapshot(self) -> dict[str, Any]:
         counts = self.spent, self._episodes, self._last_step, self._last_length
         leaders = [(schema.named_arrays(each.policy), *each[1:]) for each in self.leaders]
-        return {"counts": counts, "leaders": leaders, "latest": self.latest}
+        return {"counts": counts, "leaders": leaders, "last_score": self._last_score}
 
     def restore(self, saved: dict[str, Any], like: Policy) -> None:
         self.spent, self._episodes, self._last_step, self._last_length = saved["counts"]
-        self.latest = saved["latest"]
+        self._last_score = saved["last_score"]
         self.leaders = [Candidate(schema.filled(like, a), *rest) for a, *rest in saved["leaders"]]
 
     def close(self) -> None:

@@ -3,7 +3,7 @@
 import json
 from functools import partial
 from importlib.metadata import version
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import jax
@@ -132,7 +132,10 @@ def _draw_inside(graph: Any, operator: str, size: int) -> None:
 
 
 def _metadata(policy: Policy) -> dict[str, object]:
-    return (policy.origin._asdict() if policy.origin else {}) | {
+    origin = policy.origin._asdict() if policy.origin else {}
+    if ".py:" in origin.get("env", ""):  # a model is passed on, so it shows no folder
+        origin["env"] = PureWindowsPath(origin["env"]).name  # which knows both separators
+    return origin | {
         "observation_space": policy.observations.space,
         "action_space": policy.actions.space,
         "spaces": json.dumps(schema.spaces_of(policy)),
