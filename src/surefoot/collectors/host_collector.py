@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -161,18 +162,23 @@ class HostCollector:
     def __init__(self, shards: Shards, rollout: RolloutSpec) -> None:
         self._shards, self._rollout = shards, rollout
         self._draw = compiled(action_noise, static=[0, 1])
+        self._ahead: dict[Noise, Any] = {}
 
     def reset(self, seeds: NDArray[np.uint32], limits: NDArray[np.int32]) -> None:
-        self._seeds, self._count = seeds, 0
+        self._seeds, self._count, self._ahead = seeds, 0, {}
         self._starts = list(map(EpisodeStart, seeds.tolist(), limits.tolist(), strict=True))
 
     def collect(self, policy: Policy, steps: int, noise: Noise = WHITE_NOISE) -> Trajectory:
-        draws = self._draw(policy.actions, self._rollout, self._seeds, self._count, noise)
+        draw = partial(self._draw, policy.actions, self._rollout, self._seeds)
+        draws = self._ahead.pop(noise, None) or draw(self._count, noise)
         weights, draws = jax.tree.map(np.asarray, (jax.tree.leaves(policy), draws))
         request = RolloutRequest(weights, steps, noise, draws, self._starts or None)
         self._count, self._starts = self._count + 1, []
         first, *others = self._shards.play(policy, request)
         if not others:
+            # Drawn later, these would wait for JAX's threads, which a critic's fits keep busy.
+            is_steady = not self._rollout.correlated_noise
+            self._ahead = {noise: draw(self._count, noise)} if is_steady else {}
             return first
         return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), first, *others)
 
@@ -181,7 +187,7 @@ class HostCollector:
         return {"seeds": self._seeds, "count": self._count, "copies": copies}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._seeds, self._count = saved["seeds"], saved["count"]
+        self._seeds, self._count, self._ahead = saved["seeds"], saved["count"], {}
         for index, episode in enumerate(saved.get("copies", ())):
             self._starts[index] = self._starts[index]._replace(saved=episode)
 
