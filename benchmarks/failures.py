@@ -12,11 +12,15 @@ from benchmarks.trials import Row, Trial, completed
 
 _TASKS = SUITES["control"] + SUITES["mujoco"] + SUITES["mixed"]
 _CHECKPOINTS = (0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.9)  # shares of the run
+_METHODS, _DEFAULTS = ("auto", "kfac", "ppo"), {"algo": "auto"}
 _CLEAR_SHARE = 0.05  # of the way from random to the mark
 
 
 def outcome(trial: Trial, folder: Path | None = None) -> Row:
-    """A failed run's first advice is followed, and judged on the same episodes."""
+    """A failed run's first advice is followed, and judged on the same episodes.
+
+    Where that is to use the defaults, the trial of `auto` has the answer already.
+    """
     import surefoot
 
     waiting, checkpoints = [share * trial.steps for share in _CHECKPOINTS], []
@@ -45,18 +49,24 @@ def outcome(trial: Trial, folder: Path | None = None) -> Row:
             "codes": [each.code for each in run.findings],
         }
         advice = next((each.settings for each in run.findings if each.settings), None)
-        if advice and row["share"] < 0.5 and folder is None:
+        row |= {"advice": advice, "scale": scale}
+        if advice and advice != _DEFAULTS and row["share"] < 0.5:
             if advice.keys() == {"steps"}:
                 advised = surefoot.resume(out, env=trial.task, **advice)
             else:
                 advised = surefoot.train(trial.task, **settings | advice)
-            gain = advised.evaluation.mean - run.evaluation.mean
-            row |= {"advice": advice, "has_helped": gain > _CLEAR_SHARE * scale}
+            row["advised_return"] = advised.evaluation.mean
     return row
 
 
+def _has_helped(row: Row, rows: dict[Trial, Row]) -> bool:
+    after = row.get("advised_return", row["eval_return"])
+    if row["advice"] == _DEFAULTS:
+        after = rows[Trial("auto", row["task"], row["steps"], row["seed"])]["eval_return"]
+    return after - row["eval_return"] > _CLEAR_SHARE * row["scale"]
+
+
 def main(
-    methods: tuple[str, ...] = ("auto", "kfac", "ppo"),
     seeds: tuple[int, ...] = (4000,),
     results: Path = Path("runs/failures.jsonl"),
     stored_only: bool = False,
@@ -64,18 +74,18 @@ def main(
     """Print how often each claim holds.
 
     Args:
-        methods: Each runs on the 24 tasks of small budgets.
         seeds: The thresholds were set on seeds below 4000.
         results: Trials in this file are not run again.
         stored_only: Run nothing, and report the trials that the file has.
     """
-    trials = [Trial(m, t.env, t.steps, seed) for m in methods for t in _TASKS for seed in seeds]
-    rows = list(completed(trials, results, run=not stored_only, work=outcome).values())
+    trials = [Trial(m, t.env, t.steps, seed) for m in _METHODS for t in _TASKS for seed in seeds]
+    found = completed(trials, results, run=not stored_only, work=outcome)
+    rows = list(found.values())
     failed = [row for row in rows if row["share"] < 0.5]
     healthy = [row for row in rows if row["share"] >= 1 and row["has_levelled_off"]]
     claims = {
         "a run under half way to the mark gets a finding": [bool(row["codes"]) for row in failed],
-        "its advice helps": [row.get("has_helped", False) for row in failed if row["codes"]],
+        "its advice helps": [_has_helped(row, found) for row in failed if row["codes"]],
         "a run at the mark, and level, gets one": [bool(row["codes"]) for row in healthy],
         "an earlier checkpoint is clearly better": [row["is_behind_earlier"] for row in rows],
     }

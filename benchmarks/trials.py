@@ -8,11 +8,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 
 from benchmarks.commits import source_of
@@ -146,13 +146,15 @@ def _peer(trial: Trial) -> dict[str, Any]:
 
 
 def _random(trial: Trial) -> dict[str, Any]:
-    env = gym.wrappers.RecordEpisodeStatistics(gym.make(trial.task))
-    env.action_space.seed(trial.seed)
-    env.reset(seed=trial.seed)
-    while env.episode_count < 100:
-        if any(env.step(env.action_space.sample())[2:4]):
-            env.reset()
-    return {"eval_return": float(np.mean(env.return_queue)), "seconds": 0, "episodes": []}
+    import surefoot
+    from surefoot.envs.loading import open_env
+    from surefoot.evaluation.baselines import random_policy
+
+    with closing(open_env(trial.task)) as source:
+        spaces = source.spec.observations, source.spec.actions
+    policy = random_policy(surefoot.Policy.create(*spaces, (), np.random.default_rng(0)))
+    mean = surefoot.evaluate(policy, trial.task, episodes=50, seed=trial.seed).mean
+    return {"eval_return": mean, "seconds": 0, "episodes": []}
 
 
 if __name__ == "__main__":

@@ -140,6 +140,18 @@ def test_the_advised_batch_is_the_noise_scale_where_the_budget_allows():
     assert finding.settings == {"rollout_steps": 1000}
 
 
+def test_noise_that_a_replay_would_remove_is_named_unless_the_policy_has_settled():
+    undecided, settled = (
+        made_up(noise_scale=4000, entropy=lambda done, n=n: n**done) for n in (0.6, 0.1)
+    )
+    assert diagnose(undecided) == []
+    for log in (undecided, settled):
+        log.config["suits_replay"] = True
+    (finding,) = diagnose(undecided)
+    assert (finding.code, finding.settings) == ("noise-dominated", {"algo": "auto"})
+    assert diagnose(settled) == []
+
+
 def test_a_time_limit_that_was_given_is_suspected_even_if_episodes_end_sooner():
     given = {"env_kwargs": {"max_episode_steps": 5}}
     silent = FAULTS["no-reward-signal"] | {"episode_length": lambda done: 4 + done}

@@ -16,30 +16,32 @@ BY_NAME = {kind.__name__.lower(): kind for kind in (NAC, KFAC, PPO, TRPO, NPG, A
 
 # Below this a run only tries the setup, and kfac compiles sooner. Above it steps are cheap, and
 # learning from each once makes better use of the time.
-REPLAY_STEPS = range(5_000, 400_001)
+_REPLAY_STEPS = range(5_000, 400_001)
 _MIN_REPLAY_UPDATES = 30
 _MAX_REPLAY_WIDTH = 1024  # of observations and of options, which every replayed step pays for
 
 
 def choose(task: Task, given: Settings) -> str:
     """The name of the algorithm that `auto` runs."""
-    if given.replay_ratio or _suits_replay(task, given):
+    taken = NAC().traits.settings
+    fits = all(getattr(given, name) is None for name in ALGORITHM_SETTINGS if name not in taken)
+    if given.replay_ratio or (fits and suits_replay(task, given)):
         return "nac"
     return "npg" if task.has_custom_actor else "kfac"  # K-FAC needs layers that are known
 
 
-def _suits_replay(task: Task, given: Settings) -> bool:
-    env, taken = task.env, NAC().traits.settings
+def suits_replay(task: Task, given: Settings) -> bool:
+    """Whether `auto` would run `nac`, were the algorithms' own settings left out."""
+    env = task.env
     return all(
         (
             given.steps is not None or not (given.updates or given.minutes),
-            task.steps in REPLAY_STEPS,
+            task.steps in _REPLAY_STEPS,
             task.steps >= _MIN_REPLAY_UPDATES * task.num_envs * task.rollout_steps,
             max(env.observations.width, env.actions.outputs) <= _MAX_REPLAY_WIDTH,
-            not (env.observations.images or env.mdp or given.actor),
+            not (env.observations.images or env.mdp or given.actor or given.critic),
             not given.memory,  # replayed memories go stale, and a cue that was learned is lost
             given.start_from is None,  # with an empty replay, the critic would mislead the policy
-            all(getattr(given, name) is None for name in ALGORITHM_SETTINGS if name not in taken),
         )
     )
 

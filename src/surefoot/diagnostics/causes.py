@@ -7,6 +7,7 @@ import numpy as np
 from surefoot.algorithms import defaults
 from surefoot.diagnostics.finding import Finding, finding_with
 from surefoot.diagnostics.remedies import (
+    could_replay,
     measured_step,
     more_steps,
     step_was_given,
@@ -17,7 +18,7 @@ from surefoot.formatting import number
 
 _LONG_KL, _EXTREME_KL, _SHORT_KL = 0.25, 3.0, 5e-4
 _NOISY = 4  # the noise scale, in batches
-_COLLAPSED = 0.08
+_COLLAPSED, _UNDECIDED = 0.08, 0.25  # of the first randomness
 _FIT = "explained_variance"
 _POOR_FIT, _LAGGING_FIT, _GOOD_FIT, _FEW_CRITIC_STEPS = 0.1, 0.3, 0.5, 16
 _SATURATED = 0.7
@@ -34,6 +35,9 @@ def no_reward_signal(log: RunLog) -> Finding | None:
     message = (
         f"All {steps:,} steps paid {number(rewards[0])}, so no action looked better than another."
     )
+    if could_replay(log):
+        purpose = "Reward progress towards the goal if you can, or let the defaults seek new states"
+        return finding_with(log, "no-reward-signal", message, purpose, **stronger_learning(log)[1])
     env, kwargs = log.config["env"], log.settings["env_kwargs"] or {}
     common_length = int(lengths[0]) if lengths.size and not np.ptp(lengths) else None
     limit = log.config["time_limit"] or kwargs.get("max_episode_steps") or common_length
@@ -78,15 +82,20 @@ def noise_dominated(log: RunLog) -> Finding | None:
     is_replayed = log.takes("replay_ratio")  # then a rollout is not the gradient's batch
     if is_replayed or np.isnan(log.median("grad_variance")) or scale < _NOISY * batch:
         return None
-    # Near an optimum the signal vanishes too, and nothing is wrong.
     usual = min(defaults.usual_batch(steps), steps)
-    if (log.has_improved or step_too_small(log)) and _NOISY * batch > usual:
+    is_small, wants_replay = _NOISY * batch <= usual, could_replay(log)
+    # Near an optimum the signal vanishes too, but there the policy has become nearly certain.
+    is_held_back = not log.has_improved or (wants_replay and log.randomness[-1] > _UNDECIDED)
+    if not is_small and (not is_held_back or step_too_small(log)):
         return None
     message = (
         f"A batch has {batch:,} steps, but signal equals noise only at about {number(scale, 2)}."
         if np.isfinite(scale)
         else f"In batches of {batch:,} steps, no signal could be told from the noise."
     )
+    if wants_replay and not is_small:
+        purpose = "Try the defaults, whose replayed critic leaves most of that noise out"
+        return finding_with(log, "noise-dominated", message, purpose, **stronger_learning(log)[1])
     # Room is left for fifty updates, or else the budget grows too.
     wanted = int(
         np.clip(np.nan_to_num(scale), max(usual, 4 * batch), max(steps / 50, usual, 4 * batch))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from surefoot.algorithms.auto import REPLAY_STEPS
 from surefoot.diagnostics.run_log import RunLog
 from surefoot.settings import ALGORITHM_SETTINGS
 
@@ -31,13 +30,14 @@ def more_steps(log: RunLog, factor: int = 4) -> dict[str, Any]:
     return {"steps": factor * int(float(f"{log.rows[-1]['step']:.2g}"))} | replaced
 
 
+def could_replay(log: RunLog) -> bool:
+    """Whether the run learned from each step once, where the defaults would have replayed them."""
+    return log.config.get("suits_replay", False) and not log.takes("replay_ratio")
+
+
 def stronger_learning(log: RunLog) -> tuple[str, dict[str, Any]]:
     """For a poor result of no known cause: the defaults if they differ, or else more steps."""
     given = [name for name in log.given if name in ALGORITHM_SETTINGS and name != "critic"]
-    is_replayed = log.takes("replay_ratio")
-    has_other_algo = (
-        "algo" in log.given and not is_replayed and log.rows[-1]["step"] in REPLAY_STEPS
-    )
-    if given or has_other_algo:
+    if given or could_replay(log):
         return "Try the defaults", {"algo": "auto"} | dict.fromkeys(given)
     return "Train for longer", more_steps(log)

@@ -18,9 +18,9 @@ from surefoot.formatting import number
 
 _LOST_SHARE, _LATE_SHARE = 0.25, 0.06  # of the run's whole range of returns
 _GAP_SHARE = 0.2  # of that range too
-_REACHED_SHARE = 0.5  # of the way from the first return to the best episodes'
+_REACHED_SHARE = 0.6  # of the way from the first return to the best episodes'
 _MOSTLY = 0.5
-_SLIVER, _COST_OF_NOISE = 0.05, 0.05
+_SLIVER, _COST_OF_NOISE = 0.05, 0.25
 _BASELINES = {"random": "random actions", "constant": "one constant action"}
 
 

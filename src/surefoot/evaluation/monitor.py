@@ -30,7 +30,8 @@ from surefoot.settings import EVALUATION_EPISODES, EvaluationSettings, Settings,
 MOST_SHARE = 0.1  # of the run's steps
 
 _USUAL_SHARE = 0.08
-_EVALUATIONS = 10
+_EVALUATIONS, _FEWEST = 10, 4
+_NARROWEST = 4  # training's copies, for each of an evaluation's
 _GROWTH = 10  # how much longer than now episodes are expected to become
 _LEADERS = 2
 _TARGET_EPISODES = 10
@@ -147,8 +148,12 @@ class Monitor:
             length = min(_GROWTH * length, self._cap)
         interval = int(self._settings.eval_every or 0) or self._planned / _EVALUATIONS
         most = self._settings.eval_episodes or EVALUATION_EPISODES
-        least = self._env.source.num_envs or 1
-        return max(min(round(_USUAL_SHARE * interval / length), most), least)
+        count = round(_USUAL_SHARE * interval / length)
+        if not self._settings.eval_every:
+            # Far fewer copies than training's take longer for each step, so wait until more fit.
+            wide = (self._settings.num_envs or 1) // _NARROWEST
+            count = max(count, min(wide, int(_USUAL_SHARE * self._planned / _FEWEST / length)))
+        return max(min(count, most), self._env.source.num_envs or 1)
 
     def _is_at_target(self, reached: float | None) -> bool:
         target = self._settings.target_return

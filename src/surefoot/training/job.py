@@ -143,6 +143,7 @@ def open_context(job: Job) -> Iterator[RunContext]:
         plan = first.with_settings(job.limits)
         config = config_of(job.env, plan.settings, plan.algorithm, plan.spec)
         config["given"] = (job.saved_config or {}).get("given", given_names(settings))
+        config["suits_replay"] = plan.suits_replay
         if limits_of(plan.settings) != limits_of(first.settings):
             config["first_budget"] = limits_of(first.settings)
         if job.saved_config:

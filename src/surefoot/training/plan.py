@@ -33,6 +33,7 @@ class Plan:
     algorithm: Algorithm[Any]
     rollout_steps: int
     actor_module: Code | None
+    suits_replay: bool
 
     @classmethod
     def of(cls, source: EnvSource, given: Settings) -> Self:
@@ -64,7 +65,8 @@ class Plan:
         used["num_envs"] = task.num_envs
         used["rollout_steps"] = given.rollout_steps or task.rollout_steps
         module = None if given.actor is None else build_module(given.actor)
-        return cls(replace(given, algo=algo, **used), spec, algorithm, task.rollout_steps, module)
+        settings, suits_replay = replace(given, algo=algo, **used), auto.suits_replay(task, given)
+        return cls(settings, spec, algorithm, task.rollout_steps, module, suits_replay)
 
     @cached_property
     def rollout(self) -> RolloutSpec:

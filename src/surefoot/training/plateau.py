@@ -9,23 +9,26 @@ import numpy as np
 
 from surefoot.algorithms import defaults
 
-_HELD_SHARE = 0.5  # of the schedules, for as long as the return rises
+# Schedules wait here, since a return that rose only as the noise fell would look like learning.
+_HELD_SHARE = 0.45
 _ANNEALING = 0.25  # of the steps before it
 _SPACING = 1.01  # between totals, so that their number grows as the logarithm of the steps
-_WINDOWS, _WINDOWS_WITHOUT_GAIN = 10, 3
-_MIN_EPISODES = 5  # in a window
-_GAIN = 0.02  # of the range of returns
-_MIN_STEPS = 10_000
+_WINDOWS = 10
+_PATIENCE, _UNEVEN_PATIENCE = 3, 5  # windows without a gain
+_MIN_EPISODES = 4  # in a window
+_GAIN, _UNEVEN = 0.02, 0.12  # of the range of returns
+_LEARNED = 6  # standard errors
+_MIN_STEPS, _MIN_UNEVEN_STEPS, _STEPS_WITHOUT_LEARNING = 10_000, 50_000, 2 * defaults.STEPS
 
 
 class Totals(NamedTuple):
-    """Of the run up to a step."""
+    """Of the run up to a step. Each may be an array, for several steps or stretches."""
 
-    step: int = 0
-    reward: float = 0.0
-    episodes: int = 0
-    returns: float = 0.0
-    squared_returns: float = 0.0
+    step: Any = 0
+    reward: Any = 0.0
+    episodes: Any = 0
+    returns: Any = 0.0
+    squared_returns: Any = 0.0
 
 
 @dataclass
@@ -36,48 +39,52 @@ class AutoBudget:
 
     def add(self, step: int, reward: float, returns: list[float]) -> None:
         """A rollout's total reward, and the returns of the episodes that ended in it."""
-        last = Totals(*self.history[-1])
-        if last.step < _SPACING * self.history[-2][0]:
+        previous, last = (Totals(*each) for each in self.history[-2:])
+        if last.step < _SPACING * previous.step:
             self.history.pop()
-        added = (
-            step - last.step,
-            reward,
-            len(returns),
-            sum(returns),
-            np.vdot(returns, returns).item(),
-        )
+        squares = np.vdot(returns, returns).item()
+        added = Totals(step - last.step, reward, len(returns), sum(returns), squares)
         self.history.append(tuple(map(operator.add, last, added, strict=True)))
 
     def plan(self, step: int, batch: int) -> int:
         """The budget from here on. It leaves whole batches, so that no rollout is cut short."""
         if not self.is_final:
-            self.is_final = has_levelled_off(np.array(self.history, float))
-            total = max(defaults.STEPS, step / _HELD_SHARE)
+            self.is_final = has_levelled_off(Totals(*np.array(self.history, float).T))
+            total = max(step, _MIN_STEPS) / _HELD_SHARE
             left = _ANNEALING * step if self.is_final else total - step
             self.steps = step + batch * math.ceil(left / batch)
         return self.steps
 
 
-def has_levelled_off(history: np.ndarray) -> bool:
-    """Whether none of the run's last three tenths gained 2% of its range, beyond doubt."""
-    start, stop = history[[0, -1], 0]
-    ends = np.searchsorted(history[:, 0], np.linspace(start, stop, _WINDOWS + 1))
-    steps = stop - start  # a run that had another budget at first is watched from its resuming
-    lengths, rewards, episodes, returns, squares = np.diff(history[ends], axis=0).T
-    if steps < max(_MIN_STEPS, start / 2) or not lengths.all():
+def has_levelled_off(history: Totals) -> bool:
+    """Whether, beyond doubt, none of the run's last tenths gained 2% of its range."""
+    start, stop = history.step[[0, -1]]  # a resumed run is watched from where it was resumed
+    ends = np.searchsorted(history.step, np.linspace(start, stop, _WINDOWS + 1))
+    windows = Totals(*(np.diff(each[ends]) for each in history))
+    if stop - start < max(_MIN_STEPS, start / 2) or not windows.step.all():
         return False
-    if episodes[-_WINDOWS_WITHOUT_GAIN - 1 :].min() >= _MIN_EPISODES and episodes.all():
-        levels = returns / episodes
-        errors = np.sqrt(np.maximum(squares / episodes - levels**2, 0) / episodes)
-    elif steps < defaults.STEPS:
+    # Copies that end their episodes together leave some windows without any.
+    known = windows.episodes >= _MIN_EPISODES
+    if known[-_PATIENCE:].sum() > 1 and known[:-_UNEVEN_PATIENCE].any():
+        episodes = np.where(known, windows.episodes, np.nan)
+        levels = windows.returns / episodes
+        stds = np.sqrt(np.maximum(windows.squared_returns / episodes - levels**2, 0))
+        errors = stds / np.sqrt(episodes)
+        first = np.argmax(history.episodes >= _MIN_EPISODES)
+        lowest = min(np.nanmin(levels), history.returns[first] / history.episodes[first])
+    elif stop - start >= defaults.STEPS:  # episodes are too long to wait for
+        levels, stds = windows.reward / windows.step, np.zeros(_WINDOWS)
+        errors, lowest = stds, levels.min()
+    else:
         return False
-    else:  # episodes are too long to wait for
-        levels, errors = rewards / lengths, np.zeros(_WINDOWS)
-    first = history[np.argmax(history[:, 2] >= _MIN_EPISODES)]
-    lowest = min(levels.min(), first[3] / first[2]) if errors.any() and first[2] else levels.min()
-    span, before = levels.max() - lowest, levels[:-_WINDOWS_WITHOUT_GAIN].max()
-    if span <= 6 * errors.max():  # nothing has been learned yet
-        return bool(steps >= 2 * defaults.STEPS)
+    highest, error = np.nanmax(levels), np.nanmean(errors[-_PATIENCE:])
+    if (span := highest - lowest) <= _LEARNED * np.nanmax(errors):
+        return bool(stop - start >= _STEPS_WITHOUT_LEARNING)
+    # Episodes that earn far more than others show that there may be more to learn.
+    is_uneven = np.nanmean(stds[-_PATIENCE:]) > _UNEVEN * span
+    if is_uneven and stop - start < _MIN_UNEVEN_STEPS:
+        return False
+    patience = _UNEVEN_PATIENCE if is_uneven else _PATIENCE
+    gain = np.nanmax(levels[-patience:]) + error - np.nanmax(levels[:-patience])
     # After a disastrous start, the range would dwarf gains that matter.
-    unit = np.clip(10 * abs(levels.max()), span / 100, span)
-    return bool(levels[-_WINDOWS_WITHOUT_GAIN:].max() + errors[-1] - before < _GAIN * unit)
+    return bool(gain < _GAIN * np.clip(10 * abs(highest), span / 100, span))
