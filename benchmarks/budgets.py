@@ -33,7 +33,7 @@ def main(
     Args:
         seeds: Returns and steps are their means. The rule was set on seeds below 4000.
         results: Trials in this file are not run again.
-        stored_only: Run nothing, and report the trials that the file has.
+        stored_only: Run nothing, and report the tasks whose trials the file has.
     """
     ladders = {
         task: [steps for n in range(8) if (steps := _FIRST_BUDGET * 2**n) <= last]
@@ -53,6 +53,8 @@ def main(
 
     print("| Task | Return | Best fixed | Share of the way | Steps | Needed | Ratio |")
     for task, ladder in ladders.items():
+        if any(each.task == task and each not in rows for each in trials):
+            continue
         fixed = {steps: mean(_FIXED, task, steps) for steps in ladder}
         random, best = mean("random", task, ladder[-1]), max(fixed.values())
         reached, taken = (mean(_AUTO, task, ladder[-1], n) for n in ("eval_return", "steps_taken"))
