@@ -8,6 +8,7 @@ from surefoot.algorithms import defaults
 from surefoot.diagnostics.finding import Finding, finding_with
 from surefoot.diagnostics.remedies import (
     could_replay,
+    default_settings,
     measured_step,
     more_steps,
     step_was_given,
@@ -37,7 +38,7 @@ def no_reward_signal(log: RunLog) -> Finding | None:
     )
     if could_replay(log):
         purpose = "Reward progress towards the goal if you can, or let the defaults seek new states"
-        return finding_with(log, "no-reward-signal", message, purpose, **stronger_learning(log)[1])
+        return finding_with(log, "no-reward-signal", message, purpose, **default_settings(log))
     env, kwargs = log.config["env"], log.settings["env_kwargs"] or {}
     common_length = int(lengths[0]) if lengths.size and not np.ptp(lengths) else None
     limit = log.config["time_limit"] or kwargs.get("max_episode_steps") or common_length
@@ -95,7 +96,7 @@ def noise_dominated(log: RunLog) -> Finding | None:
     )
     if wants_replay and not is_small:
         purpose = "Try the defaults, whose replayed critic leaves most of that noise out"
-        return finding_with(log, "noise-dominated", message, purpose, **stronger_learning(log)[1])
+        return finding_with(log, "noise-dominated", message, purpose, **default_settings(log))
     # Room is left for fifty updates, or else the budget grows too.
     wanted = int(
         np.clip(np.nan_to_num(scale), max(usual, 4 * batch), max(steps / 50, usual, 4 * batch))

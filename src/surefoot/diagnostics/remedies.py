@@ -35,9 +35,17 @@ def could_replay(log: RunLog) -> bool:
     return log.config.get("suits_replay", False) and not log.takes("replay_ratio")
 
 
+def default_settings(log: RunLog) -> dict[str, Any]:
+    """`auto`, without the algorithm's settings that were given."""
+    return {"algo": "auto"} | dict.fromkeys(_tuned(log))
+
+
 def stronger_learning(log: RunLog) -> tuple[str, dict[str, Any]]:
     """For a poor result of no known cause: the defaults if they differ, or else more steps."""
-    given = [name for name in log.given if name in ALGORITHM_SETTINGS and name != "critic"]
-    if given or could_replay(log):
-        return "Try the defaults", {"algo": "auto"} | dict.fromkeys(given)
+    if _tuned(log) or could_replay(log):
+        return "Try the defaults", default_settings(log)
     return "Train for longer", more_steps(log)
+
+
+def _tuned(log: RunLog) -> list[str]:
+    return [name for name in log.given if name in ALGORITHM_SETTINGS and name != "critic"]
