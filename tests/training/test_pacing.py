@@ -29,8 +29,8 @@ def test_an_auto_budget_ends_within_twice_the_steps_that_learning_took(needed, u
 
 
 def test_it_waits_for_a_late_start_but_not_for_ever():
-    assert 350_000 < final_budget(lambda step: np.clip(step - 300_000, 0, 50_000) / 500) < 750_000
-    assert final_budget(lambda _: 0) == 500_000
+    assert 350_000 < final_budget(lambda step: np.clip(step - 300_000, 0, 50_000) / 500) < 800_000
+    assert final_budget(lambda _: 0) == pytest.approx(500_000, rel=0.01)
 
 
 def test_a_finished_run_that_is_extended_goes_on_as_one_with_the_larger_budget():
@@ -39,3 +39,17 @@ def test_a_finished_run_that_is_extended_goes_on_as_one_with_the_larger_budget()
     )
     extended.restore(first.snapshot(), usage := Usage(1000, 5))
     assert extended.progress(0.25, usage) == larger.progress(0.25, usage) == (4, 0.75, 20)
+
+
+def test_a_noisy_plateau_is_given_50k_steps_and_does_not_keep_the_run_going():
+    assert 60_000 < final_budget(lambda step: 100 * min(step / 10_000, 1), noise=30) < 100_000
+
+
+def test_first_episodes_that_end_only_by_luck_do_not_narrow_the_range():
+    """Each step costs 1. Four episodes of 200 steps end while twelve others fail to."""
+    budget = AutoBudget(time_limit=500)
+    budget.add(3200, -3200, [-200] * 4)
+    for step in range(3400, 20_000, BATCH):
+        if not budget.is_final:
+            budget.add(step, -BATCH, [-80 + step / 2000, -120 + step / 2000])
+    assert budget.is_final

@@ -71,6 +71,9 @@ class Monitor:
         is_here = not (runtime.workers.count or runtime.workers.cluster)
         self.borrows = env.is_training_env and is_lone and is_here
         """Whether it plays on the run's only copy, and so must be called between episodes."""
+        # A pool is built anew each time, which is dear beside training that replays nothing.
+        is_pool = isinstance(env.source, VectorEnvSource) and env.source.remake
+        self._thrift = 0.5 if is_pool and not settings.replay_ratio else 1
         self._player: Player | None = None
         self._spare: EnvSource | None = None
         self.leaders: list[Candidate] = []
@@ -98,7 +101,7 @@ class Monitor:
         length = max(self._last_length, status.episode_length or self._cap)
         cost = (self._episodes or self._episodes_for(status)) * length
         share = MOST_SHARE if status.is_last else _USUAL_SHARE if is_time else 0
-        return self.spent + cost <= share * steps
+        return self.spent + cost <= self._thrift * share * steps
 
     def evaluate(self, status: Status) -> None:
         self._episodes = count = self._episodes or self._episodes_for(status)

@@ -64,7 +64,9 @@ class TrainingLoop:
         self.plan, self._source, self._runtime = plan, source, runtime
         self._rollout, self._traits = plan.rollout, plan.traits
         self._batch = plan.rollout.num_envs * plan.rollout.length
-        self._pacing = Pacing(plan.settings, self._batch, is_warm=warm_start is not None)
+        self._pacing = Pacing(
+            plan.settings, self._batch, warm_start is not None, plan.spec.time_limit
+        )
         self.monitor = monitor_for(plan.settings, eval_env, runtime, self.expected_steps)
         self._learn = staged(plan.algorithm).update
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)

@@ -27,10 +27,12 @@ class Schedule(NamedTuple):
 
 
 class Pacing:
-    def __init__(self, settings: Settings, batch: int, is_warm: bool) -> None:
+    def __init__(
+        self, settings: Settings, batch: int, is_warm: bool, time_limit: int | None = None
+    ) -> None:
         self.budget, self._batch = Budget.of(settings), batch
         self.schedule = Schedule(value=_WARM_START * is_warm)
-        self._auto = AutoBudget() if settings.steps == AUTO_STEPS else None
+        self._auto = AutoBudget(time_limit) if settings.steps == AUTO_STEPS else None
         self._plan(Usage())
 
     def progress(self, spent: float, after: Usage) -> Progress:

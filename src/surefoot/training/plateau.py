@@ -13,10 +13,10 @@ from surefoot.algorithms import defaults
 _HELD_SHARE = 0.45
 _ANNEALING = 0.25  # of the steps before it
 _SPACING = 1.01  # between totals, so that their number grows as the logarithm of the steps
-_WINDOWS = 10
-_PATIENCE, _UNEVEN_PATIENCE = 3, 5  # windows without a gain
+_WINDOW_ENDS = 0.8 ** np.arange(3, -1, -1)  # as shares of the steps
 _MIN_EPISODES = 4  # in a window
-_GAIN, _UNEVEN = 0.02, 0.12  # of the range of returns
+_GAINS = np.array([0.12, 0.03])  # of the range of returns: the last window's over each other one
+_UNEVEN = 0.15  # of that range
 _LEARNED = 6  # standard errors
 _MIN_STEPS, _MIN_UNEVEN_STEPS, _STEPS_WITHOUT_LEARNING = 10_000, 50_000, 2 * defaults.STEPS
 
@@ -33,6 +33,7 @@ class Totals(NamedTuple):
 
 @dataclass
 class AutoBudget:
+    time_limit: int | None = None
     steps: int = 0
     is_final: bool = False
     history: list[Any] = field(default_factory=lambda: [Totals(), Totals()])
@@ -42,49 +43,50 @@ class AutoBudget:
         previous, last = (Totals(*each) for each in self.history[-2:])
         if last.step < _SPACING * previous.step:
             self.history.pop()
+        else:
+            self.is_final = has_levelled_off(
+                Totals(*np.array(self.history, float).T), self.time_limit
+            )
         squares = np.vdot(returns, returns).item()
         added = Totals(step - last.step, reward, len(returns), sum(returns), squares)
         self.history.append(tuple(map(operator.add, last, added, strict=True)))
 
     def plan(self, step: int, batch: int) -> int:
         """The budget from here on. It leaves whole batches, so that no rollout is cut short."""
-        if not self.is_final:
-            self.is_final = has_levelled_off(Totals(*np.array(self.history, float).T))
-            total = max(step, _MIN_STEPS) / _HELD_SHARE
-            left = _ANNEALING * step if self.is_final else total - step
-            self.steps = step + batch * math.ceil(left / batch)
+        left = _ANNEALING * step if self.is_final else max(step, _MIN_STEPS) / _HELD_SHARE - step
+        self.steps = step + batch * math.ceil(left / batch)
         return self.steps
 
 
-def has_levelled_off(history: Totals) -> bool:
-    """Whether, beyond doubt, none of the run's last tenths gained 2% of its range."""
+def has_levelled_off(history: Totals, time_limit: int | None) -> bool:
+    """Whether the return has all but stopped rising over the run's last three windows."""
     start, stop = history.step[[0, -1]]  # a resumed run is watched from where it was resumed
-    ends = np.searchsorted(history.step, np.linspace(start, stop, _WINDOWS + 1))
+    ends = np.searchsorted(history.step, start + (stop - start) * _WINDOW_ENDS)
     windows = Totals(*(np.diff(each[ends]) for each in history))
     if stop - start < max(_MIN_STEPS, start / 2) or not windows.step.all():
         return False
-    # Copies that end their episodes together leave some windows without any.
-    known = windows.episodes >= _MIN_EPISODES
-    if known[-_PATIENCE:].sum() > 1 and known[:-_UNEVEN_PATIENCE].any():
-        episodes = np.where(known, windows.episodes, np.nan)
-        levels = windows.returns / episodes
-        stds = np.sqrt(np.maximum(windows.squared_returns / episodes - levels**2, 0))
-        errors = stds / np.sqrt(episodes)
-        first = np.argmax(history.episodes >= _MIN_EPISODES)
-        lowest = min(np.nanmin(levels), history.returns[first] / history.episodes[first])
+    if (windows.episodes >= _MIN_EPISODES).all():
+        levels = windows.returns / windows.episodes
+        stds = np.sqrt(np.maximum(windows.squared_returns / windows.episodes - levels**2, 0))
+        errors = stds / np.sqrt(windows.episodes)
+        at = np.argmax(history.episodes >= _MIN_EPISODES)
+        first = history.returns[at] / history.episodes[at]
+        # Where time costs reward, the first episodes to end are the best. This counts the others.
+        episodes = max(history.episodes[at], (history.step[at] - start) / (time_limit or math.inf))
+        worst = history.reward[at] / episodes
     elif stop - start >= defaults.STEPS:  # episodes are too long to wait for
-        levels, stds = windows.reward / windows.step, np.zeros(_WINDOWS)
-        errors, lowest = stds, levels.min()
+        levels, stds = windows.reward / windows.step, np.zeros(len(windows.step))
+        errors, first = stds, history.reward[ends[0]] / (history.step[ends[0]] - start)
+        worst = first
     else:
         return False
-    highest, error = np.nanmax(levels), np.nanmean(errors[-_PATIENCE:])
-    if (span := highest - lowest) <= _LEARNED * np.nanmax(errors):
+    highest = levels.max()
+    if highest - min(first, *levels) <= _LEARNED * errors.max():
         return bool(stop - start >= _STEPS_WITHOUT_LEARNING)
-    # Episodes that earn far more than others show that there may be more to learn.
-    is_uneven = np.nanmean(stds[-_PATIENCE:]) > _UNEVEN * span
-    if is_uneven and stop - start < _MIN_UNEVEN_STEPS:
+    span = highest - min(first, worst, *levels)
+    # Episodes that earn far more than others, or once did, show that there may be more to learn.
+    if max(*stds[-2:], highest - levels[-1]) > _UNEVEN * span and stop - start < _MIN_UNEVEN_STEPS:
         return False
-    patience = _UNEVEN_PATIENCE if is_uneven else _PATIENCE
-    gain = np.nanmax(levels[-patience:]) + error - np.nanmax(levels[:-patience])
     # After a disastrous start, the range would dwarf gains that matter.
-    return bool(gain < _GAIN * np.clip(10 * abs(highest), span / 100, span))
+    unit = np.clip(10 * abs(highest), span / 100, span)
+    return bool((levels[-1] - levels[:-1] < _GAINS * unit).all())
