@@ -44,8 +44,8 @@ class _LostSales(gym.Env[Any, Any]):
         surplus = float(self._due[0] - self.np_random.poisson(5))
         self._due = np.float32([*self._due[1:], round(np.asarray(action).item())])
         self._due[0] += max(surplus, 0)
-        self._periods_left -= 1
-        return self._due, -max(surplus, -9 * surplus), False, not self._periods_left, {}
+        self._periods_left, info = self._periods_left - 1, {"lost": max(-surplus, 0)}
+        return self._due, -max(surplus, -9 * surplus), False, not self._periods_left, info
 
 
 def inventory() -> gym.Env[Any, Any]:

@@ -117,5 +117,12 @@ def names(name: str, value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(tuple_of(text, most=100, lone=True)(name, value)))
 
 
+def limits(name: str, value: Any) -> dict[str, float] | None:
+    if not _has_keywords(value):
+        raise SettingError(f"{name} must be a dict from names to limits, but got {value!r}.")
+    finite = real(-math.inf)
+    return {key: finite(f"{name}[{key!r}]", value[key]) for key in names(name, list(value))} or None
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)

@@ -79,6 +79,8 @@ class EnvSettings:
     """Wrappers for each env, innermost first: 'FrameStackObservation(4)', or file.py:Name."""
     log_info: tuple[str, ...] = _setting(checks.names, ())
     """Keys of the env's info to log, such as is_success."""
+    constraints: dict[str, Any] | None = _setting(checks.limits)
+    """Limits on an episode's expected sum of keys of the env's info, such as violation=0.5."""
     eval_env: EnvLike = _setting(checks.anything)
     """The env to evaluate on. Left out, the training one."""
     eval_env_kwargs: dict[str, Any] | None = _setting(checks.keywords)
@@ -205,6 +207,7 @@ class TrainKeywords(TypedDict, total=False):
     env_kwargs: Mapping[str, Any] | None
     wrappers: Code | Sequence[Code]
     log_info: str | Sequence[str]
+    constraints: Mapping[str, float] | None
     eval_env: EnvLike
     eval_env_kwargs: Mapping[str, Any] | None
     eval_episodes: int

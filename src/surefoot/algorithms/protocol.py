@@ -87,6 +87,8 @@ class Task:
     """Steps in each."""
     has_custom_actor: bool = False
     """Whether the actor is the user's own network."""
+    is_constrained: bool = False
+    """Then the rewards hold penalties that change, and the policy may be handed back sampling."""
 
 
 class Executor:

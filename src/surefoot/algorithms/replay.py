@@ -48,8 +48,9 @@ class ReplayBuffer:
     It is saved in blocks of rows. A full block never changes, so it need be written only once.
     """
 
-    def __init__(self, replay: Replay, example: Trajectory) -> None:
-        example, self._replay = _kept(example), replay
+    def __init__(self, replay: Replay, example: Trajectory, costs: tuple[str, ...] = ()) -> None:
+        """Of `info` it keeps only `costs`."""
+        example, self._replay, self._costs = _kept(example, costs), replay, costs
         rollout, self._envs = example.valid.shape
         row_bytes = sum(leaf[0].nbytes for leaf in jax.tree.leaves(example))
         self._block = max(min(_BLOCK_BYTES, replay.max_bytes // 8) // row_bytes, 1)
@@ -63,7 +64,7 @@ class ReplayBuffer:
 
     def add(self, trajectory: Trajectory) -> None:
         used = np.flatnonzero(trajectory.valid.any(1)).max(initial=-1) + 1  # the rest is padding
-        self._write(jax.tree.leaves(take(_kept(trajectory), slice(used))))
+        self._write(jax.tree.leaves(take(_kept(trajectory, self._costs), slice(used))))
 
     def clear(self) -> None:
         self._start = self._stop = self._block * math.ceil(self._stop / self._block)
@@ -116,5 +117,5 @@ class ReplayBuffer:
         return jax.tree.leaves(take(self._rows, slice(first, first + count)))
 
 
-def _kept(trajectory: Trajectory) -> Trajectory:
-    return trajectory._replace(info={}, correlation=None)
+def _kept(trajectory: Trajectory, costs: tuple[str, ...] = ()) -> Trajectory:
+    return trajectory._replace(info={key: trajectory.info[key] for key in costs}, correlation=None)

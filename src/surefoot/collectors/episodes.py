@@ -18,6 +18,7 @@ class Episode(NamedTuple):
     abandoned: bool
     info: dict[str, float]
     """The last value that each logged key had."""
+    info_sums: dict[str, float] = {}  # noqa: RUF012 (it is never changed)
 
     def to_json(self) -> dict[str, float]:
         row = {"step": self.step, "copy": self.copy, "return": self.total_reward}
@@ -31,20 +32,24 @@ class EpisodeTracker:
         self._returns = np.zeros(num_envs)
         self._lengths = np.zeros(num_envs, np.int64)
         self._info: dict[str, np.ndarray] = {}
+        self._sums: dict[str, np.ndarray] = {}
 
     def snapshot(self) -> dict[str, Any]:
         arrays = {"by_copy": self.steps_by_copy, "returns": self._returns, "lengths": self._lengths}
-        return arrays | {"steps": self.steps, "info": self._info}
+        return arrays | {"steps": self.steps, "info": self._info, "sums": self._sums}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.steps, self.steps_by_copy, self._info = saved["steps"], saved["by_copy"], saved["info"]
         self._returns, self._lengths = saved["returns"], saved["lengths"]
+        self._sums = saved.get("sums", {})
 
     def forget(self, envs: list[int]) -> None:
         """Drop the unfinished episodes of envs that have been restarted."""
         self._returns[envs] = self._lengths[envs] = 0
         for last in self._info.values():
             last[envs] = np.nan
+        for total in self._sums.values():
+            total[envs] = 0
 
     def add(self, rows: Trajectory) -> list[Episode]:
         """The episodes that end in these host arrays, oldest first."""
@@ -58,7 +63,7 @@ class EpisodeTracker:
         def flatten(values: Array, filler: float) -> np.ndarray:
             return np.vstack([values, np.full(num_envs, filler)]).T.ravel()
 
-        def totals(values: Array, carried: np.ndarray) -> np.ndarray:
+        def totals(values: Any, carried: np.ndarray) -> np.ndarray:
             summed = np.add.reduceat(flatten(values, 0), starts, dtype=carried.dtype)
             summed[is_first] += carried
             carried[:] = summed[is_unfinished]
@@ -76,6 +81,13 @@ class EpisodeTracker:
 
         returns, lengths = totals(rows.reward, self._returns), totals(rows.valid, self._lengths)
         info = {key: latest(key) for key in rows.info}
+        sums = {
+            key: totals(
+                np.where(rows.valid & np.isfinite(np.asarray(values)), values, 0),
+                self._sums.setdefault(key, np.zeros(num_envs)),
+            )
+            for key, values in rows.info.items()
+        }
         steps_by_row = self.steps + np.cumsum(rows.valid.sum(1))
         self.steps = int(steps_by_row[-1])
         self.steps_by_copy += rows.valid.sum(0)
@@ -88,7 +100,9 @@ class EpisodeTracker:
             {key: float(last[at]) for key, last in info.items() if not np.isnan(last[at])}
             for at in order.tolist()
         ]
-        return list(map(Episode, *(column.tolist() for column in columns), logged, strict=True))
+        summed = [{key: float(each[at]) for key, each in sums.items()} for at in order.tolist()]
+        fields = *(column.tolist() for column in columns), logged, summed
+        return list(map(Episode, *fields, strict=True))
 
 
 def returns_of(played: list[Episode]) -> list[float]:

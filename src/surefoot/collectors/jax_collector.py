@@ -182,8 +182,9 @@ class JaxRollout:
 
     def _logged(self, info: Mapping[str, Any], name: str) -> Array:
         if name not in info and not self._rollout.info_may_lack_keys:
-            raise SettingError(f"log_info: the env's info has no {name!r}.{suggestion(name, info)}")
-        return _scalar(info.get(name, jnp.nan), f"info[{name!r}]", float)
+            raise SettingError(f"The env's info has no {name!r}.{suggestion(name, info)}")
+        value = _scalar(info.get(name, jnp.nan), f"info[{name!r}]", float)
+        return jnp.where(jnp.isnan(value), jnp.inf, value) if name in info else value
 
     def _mask(self, obs: Any, state: Any) -> Array | None:
         method = getattr(self._env, MASK_METHOD, None)

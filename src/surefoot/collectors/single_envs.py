@@ -11,7 +11,7 @@ from jax import Array
 from surefoot.collectors.action_log import ActionLog
 from surefoot.collectors.collector import NO_LIMIT, Restored, RolloutSpec, episode_flags, find_mask
 from surefoot.collectors.host_collector import EpisodeStart, write_obs
-from surefoot.collectors.step_values import flags, numbers
+from surefoot.collectors.step_values import flags, logged, numbers
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.inspection import mark_playing, mask_reader
 from surefoot.envs.observations import MASK_KEY
@@ -99,7 +99,7 @@ class SingleEnvs:
             slot.log.total_reward += reward
             for key in self._rollout.log_info:
                 if info and key in info:
-                    rows.info[key][time, index] = numbers(info[key], f"info[{key!r}]")
+                    rows.info[key][time, index] = logged(info[key], key)
             slot.steps_left -= 1
             if terminated or truncated or slot.steps_left == 0:
                 ending = episode_flags(True, np.bool_(terminated), np.bool_(truncated), True)

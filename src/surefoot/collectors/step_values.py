@@ -24,6 +24,12 @@ def numbers(value: object, name: str, shape: tuple[int, ...] = ()) -> Any:
         raise EnvError(message) from error
 
 
+def logged(value: object, key: str, shape: tuple[int, ...] = ()) -> Any:
+    """NaN stands for a key that is missing, so one that is given becomes infinite."""
+    given = value if isinstance(value, float | int) else numbers(value, f"info[{key!r}]", shape)
+    return np.where(given == given, given, np.inf)
+
+
 def flags(value: object, name: str, shape: tuple[int, ...] = ()) -> Any:
     if isinstance(value, bool | np.bool_) and not shape:
         return value

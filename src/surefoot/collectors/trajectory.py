@@ -38,7 +38,8 @@ class Trajectory(NamedTuple):
     valid: Bool[Array, "time env"]
     """False on a row that holds no transition: padding, or a vector env's reset."""
     info: dict[str, Float[Array, "time env"]]
-    """The keys of `log_info`, NaN on steps that lack them."""
+    """The keys of `log_info` and `constraints`: NaN on steps that lack them, and infinite where
+    the env gave no finite number."""
     correlation: Float[Array, "time env"] | None = None
     """The correlation of each action's noise with that of the row before. None for white noise."""
     mask: Bool[Array, "time env options"] | None = None

@@ -10,7 +10,7 @@ from jax import Array
 
 from surefoot.collectors.collector import Restored, RolloutSpec, episode_flags, find_mask
 from surefoot.collectors.host_collector import EpisodeStart, write_obs
-from surefoot.collectors.step_values import flags, numbers
+from surefoot.collectors.step_values import flags, logged, numbers
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.inspection import has_sub_envs, mark_playing, mask_reader
 from surefoot.envs.observations import MASK_KEY, StoredObs
@@ -162,7 +162,7 @@ class VectorEnvs:
             if key in info:
                 given = envs & info.get(f"_{key}", True)
                 values = np.asarray(info[key])[given]
-                rows.info[key][time, given] = numbers(values, f"info[{key!r}]", values.shape[:1])
+                rows.info[key][time, given] = logged(values, key, values.shape[:1])
 
 
 def _entry(batched: Any, index: int) -> Any:

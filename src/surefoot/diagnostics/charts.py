@@ -79,7 +79,8 @@ def charts_of(view: RunView) -> list[Chart]:
             Chart("Stationarity beside its bound", "grad_norm_sq", reached, logarithmic=True)
         )
     # A topic is a column, which an algorithm need not have measured.
-    return [*(each for each in charts if each.topic in log.rows[-1]), _time_chart(view.times)]
+    first, *others = (each for each in charts if each.topic in log.rows[-1])
+    return [first, *(_cost_chart(log, key) for key in log.limits), *others, _time_chart(view.times)]
 
 
 def behaviour_charts(behaviour: dict[str, Any] | None) -> list[Chart]:
@@ -113,6 +114,16 @@ def comparison(groups: dict[str, list[RunView]]) -> Chart:
         band |= {"showlegend": False, "hoverinfo": "skip"}
         traces += [band, _line(name, steps, middle, colour)]
     return Chart("Return", "comparison", traces)
+
+
+def _cost_chart(log: RunLog, key: str) -> Chart:
+    ends = log.column("step")[[0, -1]]
+    lines = [
+        _line("training", *downsample(log, f"cost/{key}"), _COLOURS[0]),
+        _line("evaluation", *downsample(log, f"eval_cost/{key}"), _COLOURS[1]),
+        _line("limit", ends, np.full(2, log.limits[key]), _GREY, "dash"),
+    ]
+    return Chart(f"{key} in an episode", "cost", lines)
 
 
 def _time_chart(times: dict[str, float]) -> Chart:

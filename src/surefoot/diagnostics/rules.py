@@ -23,18 +23,18 @@ _RULES = (
     symptoms.still_improving,
     symptoms.short_of_best_episodes,
     symptoms.no_better_than_baseline,
-    symptoms.below_reference,
 )
+_OUTCOME_RULES = symptoms.below_reference, symptoms.constraint_violated
 
 
 def diagnose(log: RunLog) -> list[Finding]:
     """Causes come before their symptoms."""
     rules: tuple[Callable[[RunLog], Finding | None], ...] = _RULES
     if len(log.rows) < MIN_UPDATES:
-        rules = (symptoms.below_reference,)
+        rules = ()
     elif causes.no_reward_signal(log):  # every other measurement of training is then of nothing
-        rules = causes.no_reward_signal, symptoms.below_reference
-    return [finding for rule in rules if (finding := rule(log))]
+        rules = (causes.no_reward_signal,)
+    return [finding for rule in (*rules, *_OUTCOME_RULES) if (finding := rule(log))]
 
 
 def coverage(log: RunLog) -> dict[str, list[str]]:

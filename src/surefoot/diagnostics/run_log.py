@@ -24,10 +24,13 @@ def settled_return(row: Row) -> float | None:
     return row["episode_return"] if row["episodes"] >= RECENT_EPISODES else None
 
 
-def has_reached_target(row: Row, target: float | None) -> bool:
+def has_reached_target(row: Row, target: float | None, limits: dict[str, float]) -> bool:
     """By evaluation, or by the training return in a run that has no evaluations along it."""
-    reached = row.get("target_check") if "eval_return" in row else settled_return(row)
-    return target is not None and reached is not None and reached >= target
+    is_evaluated = "eval_return" in row
+    reached = row.get("target_check") if is_evaluated else settled_return(row)
+    if target is None or reached is None or reached < target:
+        return False
+    return is_evaluated or all(row[f"cost/{key}"] <= limit for key, limit in limits.items())
 
 
 class Level(NamedTuple):
@@ -78,12 +81,17 @@ class RunLog:
         return self.outcome.get("comparisons", {})
 
     @property
+    def limits(self) -> dict[str, float]:
+        return self.settings.get("constraints") or {}
+
+    @property
     def has_own_eval_env(self) -> bool:
         return bool(self.settings["eval_env"] or self.settings.get("eval_env_kwargs"))
 
     @property
     def has_reached_target(self) -> bool:
-        return bool(self.rows) and has_reached_target(self.rows[-1], self.settings["target_return"])
+        target = self.settings["target_return"]
+        return bool(self.rows) and has_reached_target(self.rows[-1], target, self.limits)
 
     def takes(self, setting: str) -> bool:
         """Whether `train` would accept this setting with the run's algorithm."""

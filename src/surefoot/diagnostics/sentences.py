@@ -22,6 +22,14 @@ def outcome_sentences(summary: Mapping[str, Any]) -> list[str]:
         sentences.append(
             f"The policy {which}. On the episodes that chose it, it led the last iterate's greedy "
             f"actions by {number(lead['mean'])}."
+            if lead["mean"] > 0
+            else f"The policy {which}, since that kept to the limits better than the last "
+            "iterate's greedy actions."
+        )
+    for key, found in summary.get("constraints", {}).items():
+        sentences.append(
+            f"{key} in an episode: {number(found['mean'])}{interval(found['low'], found['high'])}, "
+            f"for a limit of {number(found['limit'])}."
         )
     for name, found in summary.get("comparisons", {}).items():
         sentences.append(

@@ -33,6 +33,20 @@ def below_reference(log: RunLog) -> Finding | None:
     return finding_with(log, "below-reference", message, purpose, **changes)
 
 
+def constraint_violated(log: RunLog) -> Finding | None:
+    found = log.outcome.get("constraints", {})
+    if not (over := {key: each for key, each in found.items() if each["is_violated"]}):
+        return None
+    sums = (
+        f"{key} was {number(each['mean'])} against {number(each['limit'])}"
+        for key, each in over.items()
+    )
+    message = f"No policy of this run was seen to keep to the limits: {', and '.join(sums)}."
+    purpose, changes = stronger_learning(log)
+    purpose = f"Check that some policy can. {purpose}"
+    return finding_with(log, "constraint-violated", message, purpose, **changes)
+
+
 def no_better_than_baseline(log: RunLog) -> Finding | None:
     for name, actions in _BASELINES.items():
         if (found := log.comparisons.get(name)) and found["low"] is not None and found["low"] <= 0:
@@ -71,7 +85,7 @@ def overfitting(log: RunLog) -> Finding | None:
 
 
 def regressed(log: RunLog) -> Finding | None:
-    if len(log.levels) < 3:
+    if len(log.levels) < 3 or log.limits:  # keeping to a limit may well cost return
         return None
     peak, last = max(log.levels[1:]), log.level(0.95, 1)
     span = peak.mean - min(last, *log.levels).mean
@@ -111,7 +125,8 @@ def still_improving(log: RunLog) -> Finding | None:
 def short_of_best_episodes(log: RunLog) -> Finding | None:
     """`rewards-too-rare` where most rollouts saw no reward differ, and otherwise `plateau`."""
     tops = np.unique(log.between("episode_return_max"))
-    if not log.is_finished or log.has_reached_target or len(tops) < 2 or log.score == "reward":
+    is_judged = log.is_finished and not (log.has_reached_target or log.limits)
+    if not is_judged or len(tops) < 2 or log.score == "reward":
         return None
     # Not the very best, which may be one freak reward.
     top, first, last = tops[-min(3, len(tops) - 1)], log.levels[0].mean, log.levels[-1].mean

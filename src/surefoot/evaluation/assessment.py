@@ -8,6 +8,7 @@ from surefoot._runtime.runtime import Runtime
 from surefoot.envs.sources import EnvSource
 from surefoot.evaluation import baselines, selection
 from surefoot.evaluation.behaviour import Behaviour
+from surefoot.evaluation.constraints import Constraint, Limits, choose_feasible, constraints_of
 from surefoot.evaluation.estimates import Comparison, Evaluation
 from surefoot.evaluation.measuring import evaluate_on, evaluate_with, player_for
 from surefoot.evaluation.player import Player
@@ -25,6 +26,7 @@ class Assessment(NamedTuple):
     evaluation: Evaluation | None = None
     comparisons: dict[str, Comparison] = {}  # noqa: RUF012 (it is never changed)
     behaviour: dict[str, Any] | None = None
+    constraints: dict[str, Constraint] = {}  # noqa: RUF012
 
     def to_json(self) -> dict[str, Any]:
         policy, step, lead = self.choice
@@ -36,6 +38,7 @@ class Assessment(NamedTuple):
             },
             "evaluation": self.evaluation and asdict(self.evaluation),
             "comparisons": {name: asdict(each) for name, each in self.comparisons.items()},
+            "constraints": {key: asdict(each) for key, each in self.constraints.items()},
         }
 
 
@@ -46,6 +49,7 @@ class Assessor:
     source: EnvSource
     settings: EvaluationSettings
     runtime: Runtime
+    limits: Limits
 
     def evaluate_reference(self, reference: Code, planned_steps: int) -> Evaluation:
         rule = as_policy(reference, self.source.spec)
@@ -56,10 +60,14 @@ class Assessor:
     ) -> Assessment:
         last, steps, _ = contest.last
         with closing(player_for(last, self.source, self.settings, self.runtime, steps)) as player:
-            choice = selection.choose(player, contest)
+            if self.limits:
+                choice = choose_feasible(player, contest, self.limits)
+            else:
+                choice = selection.choose(player, contest)
             behaviour = Behaviour(choice.policy)
             evaluation = evaluate_with(player, choice.policy, behaviour.add)
         comparisons, cost = {}, _USUAL_BASELINE_EPISODES * evaluation.mean_length
+        with_baselines &= not self.limits  # they would not keep to them
         if reference:
             comparisons = {"reference": Comparison.of(evaluation.returns, reference.returns)}
         elif with_baselines and cost <= max(steps, _MIN_BUDGET) and evaluation.episodes > 1:
@@ -69,4 +77,5 @@ class Assessor:
             with closing(Player(self.source, random, settings, self.runtime)) as player:
                 known = evaluation, self.settings, behaviour.usual_sample
                 comparisons = baselines.compare_with_baselines(player, random, *known)
-        return Assessment(choice, evaluation, comparisons, behaviour.to_json())
+        constraints = constraints_of(evaluation, self.limits)
+        return Assessment(choice, evaluation, comparisons, behaviour.to_json(), constraints)

@@ -30,6 +30,8 @@ class Evaluation:
     """For each logged key, the mean of its last value in an episode."""
     info_intervals: dict[str, tuple[float, float] | None]
     """The 95% interval of each of those means."""
+    info_sums: dict[str, tuple[float, float | None, float | None]]
+    """For each logged key, the mean of its sum over an episode, then the ends of its interval."""
     returns: tuple[float, ...] = field(repr=False)
 
     @classmethod
@@ -46,6 +48,9 @@ class Evaluation:
             stochastic=stochastic,
             info=mean_info(played, keys),
             info_intervals={key: _info_interval(played, key) for key in keys},
+            info_sums={
+                key: mean_with_interval([each.info_sums[key] for each in played]) for key in keys
+            },
             returns=tuple(returns),
         )
 

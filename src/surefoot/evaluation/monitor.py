@@ -11,7 +11,7 @@ import numpy as np
 
 from surefoot._runtime.runtime import Runtime
 from surefoot.algorithms import defaults
-from surefoot.collectors.episodes import returns_of
+from surefoot.collectors.episodes import Episode, returns_of
 from surefoot.envs.sources import (
     EnvSource,
     JaxEnvSource,
@@ -19,6 +19,7 @@ from surefoot.envs.sources import (
     VectorEnvSource,
 )
 from surefoot.errors import SettingError
+from surefoot.evaluation.constraints import excess, mean_costs
 from surefoot.evaluation.generators import borrowed, global_generators_kept
 from surefoot.evaluation.player import STEP_CAP, Player
 from surefoot.evaluation.selection import Candidate
@@ -66,6 +67,7 @@ class Monitor:
         self._settings, self._env, self._runtime = settings, env, runtime
         is_open_ended = settings.target_return is not None or not isinstance(settings.steps, int)
         self._planned = min(planned_steps, defaults.STEPS) if is_open_ended else planned_steps
+        self._limits = settings.constraints or {}
         self._cap = env.source.spec.time_limit or STEP_CAP
         is_lone = settings.num_envs == 1 and isinstance(env.source, SingleEnvSource)
         is_here = not (runtime.workers.count or runtime.workers.cluster)
@@ -87,7 +89,8 @@ class Monitor:
     def take_columns(self) -> dict[str, float | None]:
         """For the next row of metrics."""
         columns, self._columns = self._columns, {}
-        return {"eval_return": None, "eval_steps": self.spent} | columns
+        blank = dict.fromkeys(["eval_return", *(f"eval_cost/{key}" for key in self._limits)])
+        return blank | {"eval_steps": self.spent} | columns
 
     def is_due(self, status: Status) -> bool:
         steps, every = status.steps, self._settings.eval_every
@@ -118,16 +121,19 @@ class Monitor:
                 return  # the steps ran out, and part of a return would mislead
             returns = returns_of(played)
             self._columns["eval_return"] = fmean(returns)
+            costs = mean_costs(played, self._limits)
+            self._columns |= {f"eval_cost/{key}": cost for key, cost in costs.items()}
             self._check_target(player, status._replace(policy=policy), fmean(returns))
         # One lucky episode must not keep better policies out.
         score = fmean(np.minimum(returns, sorted(returns)[-2])) if count > 2 else fmean(returns)
-        ranked = [Candidate(policy, status.steps, score), *self.leaders]
+        newest = Candidate(policy, status.steps, score, excess(costs, self._limits))
+        ranked = [newest, *self.leaders]
         self._last_score = score
-        self.leaders = sorted(ranked, key=lambda each: -each.score)[:_LEADERS]
+        self.leaders = sorted(ranked, key=lambda each: each.rank, reverse=True)[:_LEADERS]
 
     def rivals(self, steps: int, margin: float) -> list[Candidate]:
         """The leaders that the policy of this step has not been seen to match."""
-        score = self._last_score if self._last_step == steps else None
+        score = self._last_score if self._last_step == steps and not self._limits else None
         return [each for each in self.leaders if score is None or each.score > score + margin]
 
     def snapshot(self) -> dict[str, Any]:
@@ -170,12 +176,13 @@ class Monitor:
                 return
             policy = policy.sampling(True)  # as it did in training
         rng = generator(self._settings.seed, Stream.TARGET_ENVS, status.steps)
-        returns: list[float] = []
-        while len(returns) < _TARGET_EPISODES:
-            returns += returns_of(player.play(policy, env_seeds(rng, self._episodes)))
-            if not self._is_at_target(fmean(returns)):
+        played: list[Episode] = []
+        while len(played) < _TARGET_EPISODES:
+            played += player.play(policy, env_seeds(rng, self._episodes))
+            if not self._is_at_target(fmean(returns_of(played))):
                 break
-        self._columns["target_check"] = fmean(returns)
+        if not excess(mean_costs(played, self._limits), self._limits):
+            self._columns["target_check"] = fmean(returns_of(played))
 
     @contextmanager
     def _playing(self, policy: Policy) -> Iterator[Player]:
@@ -206,7 +213,8 @@ class Monitor:
                 source = self._spare = replace(source, first=source.make())
                 count = None if workers.cluster else workers.count
         sizes = {"episodes": self._episodes, "num_envs": self._settings.num_envs, "workers": count}
-        player = Player(source, policy, validated(EvaluationSettings, sizes), self._runtime)
+        settings = validated(EvaluationSettings, sizes | {"log_info": tuple(self._limits)})
+        player = Player(source, policy, settings, self._runtime)
         player.expected_steps *= 1 if self._env.lock else _EVALUATIONS
         return player
 

@@ -18,6 +18,13 @@ class Candidate(NamedTuple):
     step: int
     score: float
     """Its return on other episodes, by which it is put forward."""
+    excess: float = 0.0
+    """How far it was over the run's constraints there."""
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Higher is better."""
+        return -self.excess, self.score
 
 
 class Choice(NamedTuple):

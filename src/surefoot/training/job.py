@@ -94,10 +94,11 @@ class RunContext:
         wanted = EvaluationSettings(
             episodes=settings.eval_episodes,
             num_envs=settings.num_envs,
-            log_info=settings.log_info,
+            log_info=self.plan.rollout.log_info,
             workers=self.runtime.workers.evaluation_count,
         )
-        return Assessor(self.eval_source, wanted, self.runtime) if wanted.episodes else None
+        limits = self.plan.limits
+        return Assessor(self.eval_source, wanted, self.runtime, limits) if wanted.episodes else None
 
     def with_reference(self) -> Self:
         """It plays before training does, so that a mistake in it costs nothing."""

@@ -21,6 +21,7 @@ from surefoot.collectors.trajectory import Trajectory, require_usable
 from surefoot.diagnostics.run_log import settled_return
 from surefoot.envs.sources import EnvSource, SingleEnvSource
 from surefoot.errors import SettingError
+from surefoot.evaluation.constraints import excess
 from surefoot.evaluation.monitor import EvaluationEnv, Status, monitor_for
 from surefoot.evaluation.selection import Candidate
 from surefoot.io import schema
@@ -31,6 +32,7 @@ from surefoot.policies.policy import Policy
 from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
 from surefoot.training.budget import Usage
 from surefoot.training.exact import ExactValues
+from surefoot.training.lagrangian import Lagrangian
 from surefoot.training.metrics import Metrics
 from surefoot.training.normalizer_pace import pace_for
 from surefoot.training.pacing import Pacing
@@ -74,7 +76,9 @@ class TrainingLoop:
         self.best = Candidate(self.state.policy, 0, -math.inf)
         """The policy that was acting when the training return was highest."""
         self._replay: Replay | None = getattr(plan.algorithm, "replay", None)
-        self._buffer = ReplayBuffer(self._replay, self._blank()) if self._replay else None
+        self._limits = plan.limits
+        self._lagrangian = Lagrangian(self._limits)
+        self._buffer = self._replay and ReplayBuffer(self._replay, self._blank(), (*self._limits,))
         self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
         self._tracker = EpisodeTracker(plan.rollout.num_envs)
         mdp = plan.mdp
@@ -95,6 +99,10 @@ class TrainingLoop:
     @property
     def expected_steps(self) -> int:
         return self._pacing.budget.expected_steps(self._batch)
+
+    @property
+    def _planned_steps(self) -> float:
+        return self.usage.steps / self.done if self.done else self.expected_steps
 
     def run(self) -> Generator[UpdateResult]:
         rollout, source, left = self._rollout, self._source, self.expected_steps - self.usage.steps
@@ -121,6 +129,8 @@ class TrainingLoop:
             "best": schema.named_arrays(self.best.policy),
             "best_step": self.best.step,
             "best_return": self.best.score if math.isfinite(self.best.score) else None,
+            "best_excess": self.best.excess,
+            "multipliers": self._lagrangian.snapshot(),
             "monitor": self.monitor and self.monitor.snapshot(),
             "replay": self._buffer and self._buffer.snapshot(),
             **self._pacing.snapshot(),
@@ -140,9 +150,9 @@ class TrainingLoop:
             raise SettingError("The run's state has other shapes than this algorithm and networks.")
         self.state = self._runtime.devices.place(schema.filled(self.state, arrays))
         best, score = schema.filled(self.best.policy, saved["best"]), saved["best_return"]
-        self.best = Candidate(
-            best, saved.get("best_step", 0), -math.inf if score is None else score
-        )
+        score = -math.inf if score is None else score
+        self.best = Candidate(best, saved.get("best_step", 0), score, saved.get("best_excess", 0))
+        self._lagrangian.restore(saved.get("multipliers", {}))
         if self.monitor and saved.get("monitor"):
             self.monitor.restore(saved["monitor"], best)
         self._diagnostics = dict(saved["diagnostics"])
@@ -238,6 +248,9 @@ class TrainingLoop:
         require_usable(rows, self.plan.spec, self._tracker.steps_by_copy)
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
+        if self._limits:
+            self._lagrangian.follow(rows, episodes, self._planned_steps)
+            self._lagrangian.require_costs(self.metrics.episodes, self.usage.steps, self.done >= 1)
         self._lap("collecting")
         return rows, episodes
 
@@ -259,7 +272,7 @@ class TrainingLoop:
                 observed = self._observed(trajectory, self._to_host(trajectory))
             state = with_fields(state, policy=replace(state.policy, **observed))
         trajectory = for_learning(state.policy, trajectory)
-        given = state, trajectory, progress, *self._replayed(trajectory)
+        given = state, self._lagrangian.penalized(trajectory), progress, *self._replayed(trajectory)
         state, found = self._runtime.update(self._learn, measure, *given)
         self._lap("learning")
         return state, {**found, **exact}
@@ -270,7 +283,7 @@ class TrainingLoop:
             return []
         self._buffer.add(self._runtime.devices.fetch(trajectory))
         rng = generator(self.plan.settings.seed, Stream.REPLAY, self.metrics.updates)
-        return [self._buffer.sample(rng)]
+        return [self._lagrangian.penalized(self._buffer.sample(rng))._replace(info={})]
 
     def _observed(self, trajectory: Trajectory, rows: Any) -> dict[str, Any]:
         """The policy's fields, with this rollout added to them."""
@@ -317,10 +330,14 @@ class TrainingLoop:
         self._lap("learning")
         self._has_started = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._diagnostics)
+        row |= self._lagrangian.columns()
         if (reached := settled_return(row)) is None:
             self.best = Candidate(self.state.policy, row["step"], -math.inf)
-        elif reached >= self.best.score:
-            self.best = Candidate(acted, row["step"] - int(rows.valid.sum()), reached)
+        else:
+            over = excess(self._lagrangian.costs, self._limits)
+            new = Candidate(acted, row["step"] - int(rows.valid.sum()), reached, over)
+            if new.rank >= self.best.rank or self.best.score == -math.inf:
+                self.best = new
         self._pacing.follow(self.usage, rows, episodes)
         if self.monitor:
             if not self.monitor.borrows:

@@ -74,7 +74,7 @@ class Plan:
             self.settings.num_envs or 1,
             self.rollout_steps,
             one_episode=self.traits.whole_episodes,
-            log_info=self.settings.log_info,
+            log_info=tuple(dict.fromkeys([*self.settings.log_info, *self.limits])),
             correlated_noise=self.noise_at(0.0) is not None,
             memory_size=2 * (self.settings.lstm_size or 0),
         )
@@ -83,6 +83,10 @@ class Plan:
         schedule = getattr(self.algorithm, "exploration_noise", None)
         actions = self.spec.actions
         return schedule(actions, spent) if schedule and not actions.choices else None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.settings.constraints or {}
 
     @property
     def traits(self) -> Traits:
@@ -150,7 +154,8 @@ def _task(source: EnvSource, settings: Settings, traits: Traits) -> Task:
             f"A rollout of {num_envs:,} × {length:,} steps is over the limit of "
             f"{_MAX_ROLLOUT_NUMBERS:,} numbers. Lower num_envs or rollout_steps."
         )
-    return Task(spec, steps, num_envs, length, has_custom_actor=settings.actor is not None)
+    has_custom_actor, is_constrained = settings.actor is not None, bool(settings.constraints)
+    return Task(spec, steps, num_envs, length, has_custom_actor, is_constrained)
 
 
 def _num_envs(source: EnvSource, settings: Settings, steps: int, most: int, traits: Traits) -> int:

@@ -17,6 +17,7 @@ from surefoot.diagnostics.run_log import RunLog
 from surefoot.diagnostics.stationarity import Stationarity
 from surefoot.envs.observations import Features
 from surefoot.errors import SettingError
+from surefoot.evaluation.constraints import Constraint
 from surefoot.evaluation.estimates import Comparison, Evaluation
 from surefoot.io.run_folder import Row
 from surefoot.math.intervals import AcrossSeeds
@@ -45,6 +46,8 @@ class Run:
     """Of `policy`, unless `eval_episodes` was 0 or the run was cut short."""
     comparisons: dict[str, Comparison] = field(repr=False)
     """Its lead over the `reference`, or else over `random` and `constant` actions."""
+    constraints: dict[str, Constraint] = field(repr=False)
+    """Each `limit`, with the evaluation's `mean`, `low`, `high` and `is_violated`."""
     stationarity: Stationarity = field(repr=False)
     """The mean squared gradient that was reached, beside its bound."""
     path: Path | None

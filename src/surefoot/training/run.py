@@ -130,7 +130,7 @@ class SeedRun:
                     return
 
     def _has_reached_target(self, row: Row) -> bool:
-        return has_reached_target(row, self._settings.target_return)
+        return has_reached_target(row, self._settings.target_return, self._context.plan.limits)
 
     def _call_back(self, row: Row, policy: Policy) -> bool:
         if self._callback is None:
@@ -148,7 +148,7 @@ class SeedRun:
         if (assessor := self._context.assessor) is None:
             return Assessment(last)
         peak = loop.best._replace(policy=local(loop.best.policy))
-        contest = contest_for(last, peak, loop.monitor, self._rows, self._settings.seed)
+        contest = contest_for(last, peak, loop.monitor, self._rows, self._settings)
         with self._context.lock:
             return assessor.assess(contest, self._context.reference, len(self._rows) >= MIN_UPDATES)
 
@@ -176,6 +176,7 @@ class SeedRun:
             seconds=last["seconds"],
             evaluation=found.evaluation,
             comparisons=found.comparisons,
+            constraints=found.constraints,
             stationarity=stationarity_of(log, loop.plan.mdp),
             path=path,
         )
