@@ -124,5 +124,10 @@ def limits(name: str, value: Any) -> dict[str, float] | None:
     return {key: finite(f"{name}[{key!r}]", value[key]) for key in names(name, list(value))} or None
 
 
+def path_or_object(name: str, value: Any) -> Any:
+    """What the object must be is checked where it is read."""
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)

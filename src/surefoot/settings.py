@@ -5,7 +5,7 @@ Nothing here imports JAX, so that `--help` answers at once.
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, get_args
 
@@ -15,10 +15,13 @@ from surefoot.user_code import Code, is_code_name
 
 if TYPE_CHECKING:
     from surefoot.algorithms import Algorithm
+    from surefoot.policies.policy import Policy
+    from surefoot.training.result import Run
 
     type AlgorithmLike = Code | Algorithm[Any]
+    type Trained = Run | Policy
 else:
-    AlgorithmLike = Code
+    AlgorithmLike, Trained = Code, object
 
 AlgorithmName = Literal["auto", "nac", "kfac", "ppo", "trpo", "npg", "a2c", "reinforce"]
 StepRuleName = Literal["measured", "kl", "fixed", "bound"]
@@ -37,6 +40,7 @@ RESUMABLE = (
     *("algo", "env_kwargs", "wrappers", "eval_env", "eval_env_kwargs", "reference"),
     *("actor", "critic", "callback"),
 )
+STARTS = ("start_from", "demonstrations")
 
 _SEED = checks.whole(0, 2**32 - 1)
 _WORKERS = checks.whole(0, 1024)
@@ -67,8 +71,10 @@ class CommonSettings:
     """The same seed gives the same weights."""
     seeds: int | None = _setting(checks.whole(1, 1024))
     """Train this many seeds, counting up, and give their interquartile mean. Left out, one."""
-    start_from: str | None = _setting(checks.path)
-    """The folder of a run whose policy is to be fine-tuned. Left out, a new policy."""
+    start_from: Any = _setting(checks.path_or_object)
+    """A run's folder, or your rule as file.py:function; in Python, a Run or a Policy too."""
+    demonstrations: Any = _setting(checks.path_or_object)
+    """Logged steps to start by cloning: a CSV file, or minari/ID; in Python, rows or a dataset."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,6 +121,10 @@ class NetworkSettings:
     """Give the policy an LSTM, for an env whose observation leaves something out."""
     lstm_size: int | None = _setting(checks.whole(1, 4096))
     """Cells in that LSTM. Left out, 64."""
+    critic_only: tuple[str, ...] = _setting(checks.names, ())
+    """Keys of a Dict observation that the policy never reads. Unreadable ones are left out."""
+    max_sequence_length: int | None = _setting(checks.whole(1, 1024))
+    """The most items in a Sequence observation. Time grows with it. Left out, 64."""
     actor: Code | None = _setting(checks.code)
     """Your own Equinox network as the actor: file.py:function that builds it."""
     critic: Code | None = _setting(checks.code)
@@ -203,7 +213,8 @@ class TrainKeywords(TypedDict, total=False):
     steps: float | str | None
     algo: AlgorithmName | AlgorithmLike
     seed: int
-    start_from: StrPath | None
+    start_from: StrPath | Code | Trained | None
+    demonstrations: StrPath | Iterable[Any] | None
     env_kwargs: Mapping[str, Any] | None
     wrappers: Code | Sequence[Code]
     log_info: str | Sequence[str]
@@ -221,6 +232,8 @@ class TrainKeywords(TypedDict, total=False):
     hidden: Sequence[int] | None
     memory: bool
     lstm_size: int | None
+    critic_only: str | Sequence[str]
+    max_sequence_length: int | None
     actor: Code | None
     critic: Code | None
     num_envs: int | None

@@ -35,7 +35,7 @@ def test_it_waits_for_a_late_start_but_not_for_ever():
 
 def test_a_finished_run_that_is_extended_goes_on_as_one_with_the_larger_budget():
     first, larger, extended = (
-        Pacing(surefoot.Settings(steps=steps), BATCH, is_warm=False) for steps in (1000, 4000, 4000)
+        Pacing(surefoot.Settings(steps=steps), BATCH) for steps in (1000, 4000, 4000)
     )
     extended.restore(first.snapshot(), usage := Usage(1000, 5))
     assert extended.progress(0.25, usage) == larger.progress(0.25, usage) == (4, 0.75, 20)

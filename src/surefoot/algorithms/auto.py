@@ -41,7 +41,6 @@ def suits_replay(task: Task, given: Settings) -> bool:
             max(env.observations.width, env.actions.outputs) <= _MAX_REPLAY_WIDTH,
             not (env.observations.images or env.mdp or given.actor or given.critic),
             not given.memory,  # replayed memories go stale, and a cue that was learned is lost
-            given.start_from is None,  # with an empty replay, the critic would mislead the policy
         )
     )
 

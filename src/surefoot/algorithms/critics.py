@@ -42,7 +42,7 @@ class Critic:
         cls, policy: Policy, hidden: Sequence[int], rng: Generator, module: Code | None = None
     ) -> Self:
         """A critic of what `policy` observes and remembers. `module` replaces the hidden layers."""
-        observations, memory = policy.observations, policy.memory_size
+        observations, memory = policy.critic_observations, policy.memory_size
         network: Network | CustomNetwork
         if module is None:
             network = Network.create(
@@ -54,7 +54,7 @@ class Critic:
         return jax.device_put(cls(network, Moments.empty()))
 
     def __call__(self, features: Features) -> Float[Array, "*batch"]:
-        return self.targets.mean + self.targets.scale * self.network(features)[..., 0]
+        return self.targets.mean + self.targets.scale * self.network(features.joined())[..., 0]
 
     def rescaled(self, targets: Moments, offset: Scalar, gain: ScalarLike = 1) -> Critic:
         # The last layer absorbs the new units, so the function becomes gain × V + offset.
@@ -129,4 +129,4 @@ def _in_units_of(target: Array, critic: Critic, value: Array, valid: Array) -> C
 
 
 def _squared_error(network: Network, features: Features, target: Array, valid: Array) -> Scalar:
-    return masked_mean((network(features)[:, 0] - target) ** 2, valid)
+    return masked_mean((network(features.joined())[:, 0] - target) ** 2, valid)

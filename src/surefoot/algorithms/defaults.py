@@ -7,6 +7,7 @@ from surefoot.envs.sources import EnvSpec
 STEPS = 200_000
 HIDDEN = (64, 64)
 LSTM_SIZE = 64
+SEQUENCE_LENGTH = 64
 MAX_EPISODE_STEPS = 2000  # for whole episodes of an env that declares no time limit
 
 _MIN_ROLLOUT_STEPS = 16

@@ -48,7 +48,7 @@ class Influence(NamedTuple):
             sums, squares = (jnp.einsum("tec,tef->cf", causes**n, effects**n) for n in (1, 2))
             return Influence(self.sums + sums, self.squares + squares)
 
-        if fresh.features.images:  # which could hide an effect
+        if fresh.features.images or fresh.features.sequences:  # which could hide an effect
             return self
         return jax.lax.cond(self._is_lasting, lambda: self, added)
 

@@ -51,6 +51,7 @@ _NOVELTY_SPAN = 0.6  # of the budget
 # Long steps along a young critic commit a continuous policy to the first gait that earns anything.
 _CONTINUOUS_KL, _CHOICES_KL = 0.02, 0.1
 _RARE_REWARDS_KL = 0.1
+_SAMPLED_ENTROPY = 0.25
 
 
 class Signals(NamedTuple):
@@ -153,6 +154,11 @@ class NAC:
         rule = QStep.rule_for(self.target_kl, initial_kl, self.step_gain)
         first = max(math.exp(initial_log_std(task.env.actions.continuous or 1)), 0.2)
         noise = min(self.max_noise[0], first), self.max_noise[1]
+        # A policy that is to sample at a limit must not lose by its noise elsewhere.
+        entropy = (
+            self.entropy[0],
+            self.entropy[1] * (_SAMPLED_ENTROPY if task.is_constrained else 1),
+        )
         gamma = task.env.mdp.gamma if task.env.mdp else None
         return replace(
             self,
@@ -163,9 +169,7 @@ class NAC:
             replay=replay,
             parts=NACParts(
                 regression,
-                QStep(
-                    direction, rule, self.temperature, noise, self.entropy, self.trusted_agreement
-                ),
+                QStep(direction, rule, self.temperature, noise, entropy, self.trusted_agreement),
                 CriticStats(),
             ),
         )

@@ -90,7 +90,7 @@ class QCritic:
         predicted = min(observations.box_size, _MAX_PREDICTED) if actions.continuous else 0
         outputs, extra = 1 + actions.options + predicted, policy.memory_size + actions.continuous
         members = tuple(
-            Network.create(observations, hidden, outputs, rng, 0, extra, "rms_relu")
+            Network.create(policy.critic_observations, hidden, outputs, rng, 0, extra, "rms_relu")
             for _ in range(_MEMBERS)
         )
         gains = host_zeros(observations.box_size) + 1
@@ -126,7 +126,7 @@ class QCritic:
         extra = None if action.continuous is None else _ACTION_GAIN * action.continuous
         if extra is not None and not self.actions.bounded.all():
             extra = compressed(extra, 5.0)
-        outputs, end = member(weighted, extra), 1 + self.actions.options
+        outputs, end = member(weighted.joined(), extra), 1 + self.actions.options
         value = outputs[..., 0]
         if action.options is not None:
             advantages = self.actions.by_choice(outputs[..., 1:end], 0)

@@ -110,6 +110,8 @@ class Resume(_Hosts, _WithEnv):
     """Use these, in place of the run's of the same names."""
     reference: str | None = None
     """Your own rule to compare with. The run's own is not used unless it is named again."""
+    start_from: str | None = None
+    """Needed where it is your own code, and some seed has not begun."""
     eval_episodes: int | None = None
     """Episodes in the final evaluation. Left out, as in the run."""
 
@@ -159,7 +161,7 @@ class Solve(_Output, SolveSettings):
 
 
 _AS_TEXT: dict[str, Any] = dict.fromkeys(
-    ("eval_env", "actor", "critic", "callback", "reference"), str | None
+    ("eval_env", "actor", "critic", "callback", "reference", *settings.STARTS), str | None
 )
 _AS_TEXT |= {"algo": str | None, "wrappers": tuple[str, ...] | None}
 

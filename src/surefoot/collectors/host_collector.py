@@ -88,7 +88,8 @@ class Shard:
             self._start(request.starts)
         rollout = replace(self._rollout, num_envs=noise.shape[1])
         rows: Any = blank_trajectory(self._spec, rollout, np, request.noise)
-        apply = jax.tree.unflatten(self._structure, request.weights).apply_on_host
+        policy = jax.tree.unflatten(self._structure, request.weights)
+        apply = policy.apply_on_host
         # The extra axis makes each env's rounding its own, whichever others share its shard.
         noise = noise[:, :, None]
         offsets = [None] * request.steps if perturbation is None else perturbation[:, :, None]
@@ -96,7 +97,7 @@ class Shard:
         for time in range(request.steps):
             if envs.is_finished or not self._record_obs(rows, time):
                 break
-            obs = tuple(part[:, None] for part in envs.obs)
+            obs = tuple(part[:, None] for part in policy.visible(envs.obs))
             mask: Any = None if envs.mask is None else envs.mask[:, None]
             memory = None if self.memory is None else self.memory[:, None]
             inputs = PolicyInput(obs, mask, memory, noise[time], offsets[time])

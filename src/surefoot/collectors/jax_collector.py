@@ -26,7 +26,7 @@ from surefoot.collectors.collector import (
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import MASK_KEY, MASK_METHOD, StoredObs, reshaped
 from surefoot.envs.sources import JaxEnvSource
-from surefoot.envs.spaces import Discrete, nested
+from surefoot.envs.spaces import Discrete
 from surefoot.errors import EnvError, SettingError, SpaceError, suggestion
 from surefoot.math import trees
 from surefoot.math.trees import from_arrays, shard, to_arrays
@@ -95,7 +95,10 @@ class JaxRollout:
             time, envs, rows = carry
             step_keys, reset_keys = drawn[time]
             inputs = PolicyInput(
-                policy.shift(envs.obs), envs.mask, envs.memory, *trees.take(draws, time)
+                policy.shift(policy.visible(envs.obs)),
+                envs.mask,
+                envs.memory,
+                *trees.take(draws, time),
             )
             envs, row = jax.vmap(self._step)(step_keys, envs, policy.apply(inputs))
             if not self._rollout.one_episode:
@@ -116,7 +119,7 @@ class JaxRollout:
         obs, state = self._env.reset(key)
         # A loop's state must keep its types, but envs often reset a float to the integer 0.
         actions = self._spec.actions
-        action = nested(actions.space, iter(actions.decode(actions.blank((), np))))
+        action = actions.for_jax(actions.decode(actions.blank((), np)))
         stepped = jax.eval_shape(self._env.step, key, state, action)
         if len(stepped) != 6:
             raise EnvError(
@@ -137,7 +140,7 @@ class JaxRollout:
         return optax.tree.where(env.playing, env, self._new_episode(key))
 
     def _step(self, key: Array, env: EnvState, output: PolicyOutput) -> tuple[EnvState, Trajectory]:
-        action = nested(self._spec.actions.space, iter(output.action))
+        action = self._spec.actions.for_jax(output.action)
         obs, state, reward, terminated, truncated, info = self._env.step(key, env.state, action)
         age, valid = env.age + 1, env.playing
         terminated, truncated = (

@@ -1,11 +1,12 @@
 """Actions: from a distribution's sample to the env's values.
 
 A sample has a number for each element of each Box, then an index for each choice. A choice is one
-element of a Discrete, MultiDiscrete or MultiBinary space, and picks among options.
+element of a Discrete, MultiDiscrete or MultiBinary space, and picks among options. A Box of
+integers counts as continuous, and is rounded on its way to the env.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import getitem
@@ -102,26 +103,45 @@ class Actions:
 
     def flattened(self, action: Any) -> NDArray[np.float64]:
         """The inverse of `split`, for one action of a user's. It must be in the space."""
-        parts: dict[type, list[Any]] = {Box: [], Discrete: []}
         try:
-            for path, leaf in leaves_of(self.space).items():
-                values = np.asarray(reduce(getitem, path, action), float)
-                parts[type(leaf)].append(values.reshape(math.prod(leaf.shape)))
+            parts = (reduce(getitem, path, action) for path in leaves_of(self.space))
+            flat = self.joined([np.asarray(part, float) for part in parts])
         except (LookupError, TypeError, ValueError) as error:
             raise SpaceError(
                 f"The function gave {action!r}, which is not in {self.space}."
             ) from error
-        values, chosen = (np.concatenate([[], *each]) for each in parts.values())
-        (low, high), chosen = self._bounds, chosen - self._starts
-        slack = _ROUNDING * np.abs(self._bounds)
-        is_inside = ((low - slack[0] <= values) & (values <= high + slack[1])).all()
-        if not (
-            is_inside
-            and ((chosen >= 0) & (chosen < self.choices) & (chosen == chosen.round())).all()
-        ):
-            advice = "" if is_inside else " Keep it within the bounds, as np.clip does."
+        if not (inside := self.holds(flat)).all():
+            is_choice, kind = inside[: self.continuous].all(), ", and round it" * self._has_whole
+            advice = "" if is_choice else f" Keep it within the bounds, as np.clip does{kind}."
             raise SpaceError(f"The function gave {action!r}, which is not in {self.space}.{advice}")
-        return np.concatenate([values.clip(low, high), chosen])
+        flat[: self.continuous] = flat[: self.continuous].clip(*self._bounds)
+        return flat
+
+    def joined(self, parts: Sequence[Any], batch: tuple[int, ...] = ()) -> NDArray[np.float64]:
+        """The inverse of `split`: each leaf's values, in the order of a sample's elements."""
+        flat: dict[type, list[Any]] = {kind: [np.empty((*batch, 0))] for kind in (Box, Discrete)}
+        for leaf, values in zip(self.leaves, parts, strict=True):
+            flat[type(leaf)].append(values.reshape(*batch, math.prod(leaf.shape)))
+        values, chosen = (np.concatenate(each, axis=-1) for each in flat.values())
+        return np.concatenate([values, chosen - self._starts], axis=-1)
+
+    def holds(self, flat: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """For each element of `joined` values, whether the space allows it."""
+        low, high, is_whole = self._ranges
+        return (low <= flat) & (flat <= high) & (~is_whole | (flat == flat.round()))
+
+    def in_units(self, flat: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The continuous elements of `joined` values, as what a sample is squashed to."""
+        centre, radius, *_ = self._scaling
+        return (flat[..., : self.continuous] - centre) / np.where(radius > 0, radius, 1)
+
+    def for_jax(self, decoded: tuple[Array, ...]) -> Any:
+        """A member of the space, in the nearest dtypes that JAX has."""
+        typed = (
+            values.astype(jax.dtypes.canonicalize_dtype(leaf.dtype)) if _is_whole(leaf) else values
+            for leaf, values in zip(self.leaves, decoded, strict=True)
+        )
+        return nested(self.space, typed)
 
     def member(self, decoded: tuple[Array, ...]) -> Any:
         """A member of the space, or a batch of them in each of its leaves."""
@@ -166,13 +186,16 @@ class Actions:
         squashed = xp.tanh(unit)
         if not self._all_bounded:
             squashed = xp.where(broadcast_rows(self.bounded, unit), squashed, unit)
-        return clip(centre + radius * squashed, low, high)
+        values = centre + radius * squashed
+        if self._has_whole:
+            values = xp.where(broadcast_rows(self._whole, unit), xp.round(values), values)
+        return clip(values, low, high)
 
     def _typed(self, decoded: tuple[Array, ...]) -> list[tuple[Leaf, NDArray[Any]]]:
         typed = []
         for leaf, value in zip(self.leaves, decoded, strict=True):
             values = np.array(value, leaf.dtype)
-            if isinstance(leaf, Box) and leaf.dtype != "float32":
+            if isinstance(leaf, Box) and leaf.dtype != "float32" and not leaf.is_whole:
                 # A bound that was rounded to float32 may lie just outside the true one.
                 low, high = (np.reshape(bound, leaf.shape) for bound in (leaf.low, leaf.high))
                 values = np.asarray(values.clip(low, high), leaf.dtype)
@@ -194,7 +217,27 @@ class Actions:
         (low, high), (below, above) = self._bounds, np.abs(self._bounds) < MAX_BOUND
         start = np.where(below, low, np.where(above, high - 2, -1))
         end = np.where(above, high, start + 2)
-        return tuple(np.array([(start + end) / 2, (end - start) / 2, low, high], np.float32))
+        # A whole number at a bound gets as wide a share of the range as any other.
+        radius = (end - start + (self._whole & self.bounded)) / 2
+        kinds = (leaf for leaf in self.leaves if isinstance(leaf, Box))
+        limits = np.hstack([np.empty((2, 0)), *map(_limits_in_float32, kinds)])
+        return tuple(np.array([(start + end) / 2, radius, *limits], np.float32))
+
+    @cached_property
+    def _whole(self) -> NDArray[np.bool_]:
+        boxes = (leaf for leaf in self.leaves if isinstance(leaf, Box))
+        return np.array([box.is_whole for box in boxes for _ in box.low], bool)
+
+    @cached_property
+    def _has_whole(self) -> bool:
+        return bool(self._whole.any())
+
+    @cached_property
+    def _ranges(self) -> tuple[NDArray[Any], ...]:
+        """The least and the most of each `joined` element, and whether it must be whole."""
+        low, high = self._bounds + np.array([[-_ROUNDING], [_ROUNDING]]) * np.abs(self._bounds)
+        sizes = np.array(self.choices)
+        return np.r_[low, 0 * sizes], np.r_[high, sizes - 1], np.r_[self._whole, sizes > 0]
 
     @cached_property
     def _starts(self) -> NDArray[np.int32]:
@@ -218,6 +261,23 @@ class Actions:
             return None
         sizes, option = np.array(self.choices)[:, None], np.arange(max(self.choices))
         return np.where(option < sizes, sizes.cumsum(0) - sizes + option, -1).astype(np.int32)
+
+
+def _is_whole(leaf: Leaf) -> bool:
+    return isinstance(leaf, Box) and leaf.is_whole
+
+
+def _limits_in_float32(box: Box) -> NDArray[np.float32]:
+    """Those of whole numbers are rounded inwards, and are within what their dtype holds."""
+    exact = np.array([box.low, box.high])
+    if not box.is_whole or box.dtype == "bool":
+        return exact.astype(np.float32)
+    held = np.iinfo(box.dtype)
+    rounded = exact.clip(held.min, held.max).astype(np.float32)
+    is_outside = np.array([rounded[0] < exact[0], rounded[1] > exact[1]])
+    is_outside[1] |= rounded[1].astype(float) >= held.max + 1
+    inwards = np.array([[np.inf], [-np.inf]], np.float32)
+    return np.where(is_outside, np.nextafter(rounded, inwards), rounded)
 
 
 def _as_member(leaf: Leaf, values: NDArray[Any]) -> Any:

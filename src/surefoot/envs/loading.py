@@ -25,7 +25,7 @@ from surefoot.envs.sources import (
     SingleEnvSource,
     VectorEnvSource,
 )
-from surefoot.envs.spaces import action_space_from, observation_space_from
+from surefoot.envs.spaces import action_space_from, dtypes_of, observation_space_from, readable_part
 from surefoot.envs.wrappers import VECTOR_ADVICE, resolve_wrapper, wrapped
 from surefoot.errors import EnvError, SettingError, SpaceError
 from surefoot.tabular.mdp import MDP
@@ -156,7 +156,10 @@ def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -
             raise EnvError(f"{type(env).__name__} does not set its {prefix}{name}.")
         return found
 
-    observations = Observations(observation_space_from(space("observation_space")))
+    readable, unreadable = readable_part(space("observation_space"))
+    observations = Observations(observation_space_from(readable))
+    if observations.sequences and not isinstance(env, gym.Env | gym.vector.VectorEnv):
+        raise SpaceError("A pure-JAX env's arrays cannot vary in length, as a Sequence does.")
     actions = Actions(action_space_from(space("action_space")))
     for role, least, most in (
         (observations, observations.size, observations.width),
@@ -170,5 +173,6 @@ def _spec(env: Any, time_limit: Any, may_mask: bool = False, prefix: str = "") -
         raise SpaceError(f"{observations.space} is over the limit of {_MAX_IMAGE_SIZE:,} numbers.")
     may_mask = bool(actions.choices) and (may_mask or observations.holds_mask)
     limit = None if time_limit is None or time_limit <= 0 else int(time_limit)
-    dtypes = tuple(str(leaf.dtype) for leaf in observations.split(space("observation_space")))
-    return EnvSpec(observations, actions, limit, may_mask, dtypes)
+    return EnvSpec(
+        observations, actions, limit, may_mask, dtypes_of(readable), unreadable=unreadable
+    )

@@ -5,12 +5,23 @@ import reprlib
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot.envs.spaces import Box, Discrete, Group, Image, KeyPath, Leaf, Space, leaves_of
+from surefoot.envs.sequences import packed
+from surefoot.envs.spaces import (
+    Box,
+    Discrete,
+    Group,
+    Image,
+    ItemSequence,
+    KeyPath,
+    Leaf,
+    Space,
+    leaves_of,
+)
 from surefoot.errors import EnvError, SpaceError
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate
 
@@ -28,6 +39,13 @@ class Pixels(NamedTuple):
     knee: Float[Array, "*batch 1"]
 
 
+class Items(NamedTuple):
+    """A Sequence, padded to its limit."""
+
+    vectors: Float[Array, "*batch items width"]
+    present: Bool[Array, "*batch items"]
+
+
 class Features(NamedTuple):
     """What networks read, with any leading axes."""
 
@@ -41,6 +59,21 @@ class Features(NamedTuple):
     """The actor's, before it reads this observation."""
     restart: Bool[Array, "*batch"] | None = None
     """True where `memory` does not follow from the row before, as at an episode's start."""
+    sequences: tuple[Items, ...] = ()
+    """One for each Sequence in the observation."""
+    privileged: Features | None = None
+    """Those of the `critic_only` keys, which an actor does not read."""
+
+    def joined(self) -> Self:
+        """As a critic reads them, with the privileged ones after the others of each kind."""
+        if (more := self.privileged) is None:
+            return self
+        return self._replace(
+            vector=concatenate([self.vector, more.vector]),
+            images=self.images + more.images,
+            sequences=self.sequences + more.sequences,
+            privileged=None,
+        )
 
 
 @dataclass(frozen=True)
@@ -56,6 +89,15 @@ class Observations:
     @cached_property
     def images(self) -> tuple[Image, ...]:
         return tuple(leaf for leaf in self.leaves.values() if isinstance(leaf, Image))
+
+    @cached_property
+    def sequences(self) -> tuple[ItemSequence, ...]:
+        return tuple(leaf for leaf in self.leaves.values() if isinstance(leaf, ItemSequence))
+
+    @cached_property
+    def items(self) -> tuple[Observations, ...]:
+        """Of each Sequence. In a group, a lone Discrete is read as one-hot like any other."""
+        return tuple(Observations(Group((0,), (each.item,), False)) for each in self.sequences)
 
     @cached_property
     def is_index(self) -> bool:
@@ -75,7 +117,10 @@ class Observations:
     @property
     def size(self) -> int:
         """Numbers in one observation's features."""
-        return (1 if self.is_index else self.width) + sum(math.prod(i.shape) for i in self.images)
+        pairs = zip(self.sequences, self.items, strict=True)
+        others = sum(each.limit * (1 + item.width) for each, item in pairs)
+        others += sum(math.prod(image.shape) for image in self.images)
+        return (1 if self.is_index else self.width) + others
 
     @cached_property
     def holds_mask(self) -> bool:
@@ -111,8 +156,11 @@ class Observations:
         stored = []
         for (path, leaf), given in zip(self.leaves.items(), self.split(obs), strict=True):
             try:
-                values = _cast(leaf, given)
-            except (TypeError, ValueError) as error:
+                is_batch = batch and isinstance(leaf, ItemSequence)
+                values = _cast_each(leaf, given) if is_batch else as_stored(leaf, given)
+            except SpaceError:
+                raise
+            except (LookupError, TypeError, ValueError) as error:
                 raise SpaceError(
                     f"The env gave the observation{keys_text(path)} {_shown(given)}, which "
                     f"{leaf} cannot hold. Change the observation or its observation_space."
@@ -158,7 +206,7 @@ class Observations:
             one_hot = repeated == broadcast_rows(self._options[leaf], repeated)
             parts.append(one_hot.astype("float32"))
         if not parts:
-            return _flat(*self.of_kind(Image, stored)[0])[..., :0].astype("float32")
+            return _flat(next(iter(self.leaves.values())), stored[0])[..., :0].astype("float32")
         return concatenate(parts)
 
     def of_kind(self, kind: type, stored: StoredObs) -> list[tuple[Any, Array]]:
@@ -214,8 +262,10 @@ def reshaped(values: Array, shape: tuple[int, ...]) -> Array:
     return values.reshape(shape)
 
 
-def _cast(leaf: Leaf, given: Any) -> Any:
+def as_stored(leaf: Leaf, given: Any) -> Any:
     """Raises TypeError or ValueError unless it is numbers that the cast keeps, but for rounding."""
+    if isinstance(leaf, ItemSequence):
+        return packed(leaf, given)
     values = np.asarray(given)
     dtype = (
         "int32" if isinstance(leaf, Discrete) else float if isinstance(leaf, Box) else leaf.dtype
@@ -233,6 +283,20 @@ def _cast(leaf: Leaf, given: Any) -> Any:
     return stored
 
 
+def _cast_each(leaf: Leaf, batch: Any) -> Any:
+    return np.stack([as_stored(leaf, each) for each in batch])
+
+
+def _cast_one_or_each(leaf: Leaf, given: Any) -> Any:
+    """Sequences differ in length, so a batch of them is no array."""
+    try:
+        return as_stored(leaf, given)
+    except (LookupError, TypeError, ValueError) as error:
+        if isinstance(error, SpaceError) or not isinstance(leaf, ItemSequence):
+            raise
+        return _cast_each(leaf, given)
+
+
 def _shown(given: object) -> str:
     if isinstance(given, np.ndarray) and given.size > 8:
         return f"of {given.dtype} with values such as {np.unique(given.astype(str))[-3:].tolist()}"
@@ -241,8 +305,10 @@ def _shown(given: object) -> str:
 
 def _checked(leaf: Leaf, given: Any) -> Any:
     try:
-        values = _cast(leaf, given)
-    except (TypeError, ValueError) as error:
+        values = _cast_one_or_each(leaf, given)
+    except SpaceError:
+        raise
+    except (LookupError, TypeError, ValueError) as error:
         raise SpaceError(f"The observation {_shown(given)} is not a member of {leaf}.") from error
     if leaf.shape not in (values.shape, values.shape[1:]):
         raise SpaceError(

@@ -1,8 +1,9 @@
 """The three kinds of env that collectors run: single, vector and pure JAX."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import gymnasium as gym
@@ -12,7 +13,8 @@ from jax.typing import ArrayLike
 
 from surefoot.envs.actions import Actions
 from surefoot.envs.observations import Observations, StoredObs
-from surefoot.envs.spaces import Discrete, nested
+from surefoot.envs.sequences import as_given
+from surefoot.envs.spaces import Discrete, Group, ItemSequence, KeyPath, nested, with_limit
 
 if TYPE_CHECKING:
     from surefoot.tabular.mdp import MDP
@@ -53,19 +55,56 @@ class EnvSpec:
     time_limit: int | None
     may_mask: bool
     """Whether trajectories carry masks. A host env with choices may give one at any step."""
-    obs_dtypes: tuple[str, ...]
+    obs_dtypes: Mapping[KeyPath, str] = field(hash=False)
     """Of each leaf of the observation space, as the env declares it."""
     mdp: MDP | None = None
     """The exact model, where the env is a finite MDP."""
+    critic_only: int = 0
+    """How many keys of `observations` a policy does not read. They are the last."""
+    unreadable: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The env's keys that `observations` lack, each with the reason."""
+
+    @cached_property
+    def visible(self) -> Observations:
+        """What a policy reads."""
+        return self._keys(slice(-self.critic_only)) if self.critic_only else self.observations
+
+    @cached_property
+    def privileged(self) -> Observations | None:
+        """What only a critic reads."""
+        return self._keys(slice(-self.critic_only, None)) if self.critic_only else None
+
+    def with_critic_only(self, keys: Collection[Any]) -> Self:
+        """Any of them that cannot be read is left out."""
+        space = self.observations.space
+        if not (isinstance(space, Group) and space.is_dict):
+            return self
+        parts = dict(zip(space.keys, space.parts, strict=True))
+        order = tuple(sorted(parts, key=lambda key: (key in keys, str(key))))
+        return replace(
+            self,
+            observations=Observations(Group(order, tuple(parts[key] for key in order), True)),
+            critic_only=sum(key in keys for key in space.keys),
+            unreadable={key: why for key, why in self.unreadable.items() if key not in keys},
+        )
+
+    def with_sequence_limit(self, limit: int) -> Self:
+        return replace(self, observations=Observations(with_limit(self.observations.space, limit)))
 
     def observation(self, stored: StoredObs) -> Any:
         """One observation as the env gives it, from the form in which it is stored."""
-        leaves = zip(self.observations.leaves.values(), stored, self.obs_dtypes, strict=True)
         values = (
-            np.array(value, dtype)[() if isinstance(leaf, Discrete) else ...]
-            for leaf, value, dtype in leaves
+            as_given(leaf, value, self.obs_dtypes, path)
+            if isinstance(leaf, ItemSequence)
+            else np.array(value, self.obs_dtypes[path])[() if isinstance(leaf, Discrete) else ...]
+            for (path, leaf), value in zip(self.observations.leaves.items(), stored, strict=True)
         )
         return nested(self.observations.space, values)
+
+    def _keys(self, span: slice) -> Observations:
+        space = self.observations.space
+        assert isinstance(space, Group)
+        return Observations(Group(space.keys[span], space.parts[span], is_dict=True))
 
 
 class Isolation(IntEnum):
@@ -135,3 +174,9 @@ class JaxEnvSource:
 
 
 type EnvSource = SingleEnvSource | VectorEnvSource | JaxEnvSource
+
+
+def with_spec(source: EnvSource, spec: EnvSpec) -> EnvSource:
+    """The source itself if nothing changes, since compiled rollouts are kept under it."""
+    is_same = spec == source.spec and not spec.observations.sequences
+    return source if is_same else replace(source, spec=spec)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from surefoot.errors import SpaceError
 MAX_BOUND = 1e30
 _MIN_IMAGE_SIDE = 16  # a smaller grid is learned faster as a flat vector
 _MAX_CHANNELS = 64
+MAX_SEQUENCE_LENGTH = 1024
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Discrete:
             return f"MultiDiscrete({list(self.sizes)}{starts})"
         return f"Discrete({self.sizes[0]}{f', start={self.starts[0]}' if self.starts[0] else ''})"
 
+    def holds(self, flat: Any) -> Any:
+        """For each element of these flattened values, whether it is one of the options."""
+        index = flat - np.array(self.starts)
+        return (index >= 0) & (index < self.sizes) & (index == index.round())
+
 
 @dataclass(frozen=True)
 class Box:
@@ -43,7 +49,11 @@ class Box:
 
     def __str__(self) -> str:
         bounds = f"{min(self.low):g}, {max(self.high):g}, " if self.low else ""
-        return f"Box({bounds}{self.shape})"
+        return f"Box({bounds}{self.shape}{f', {self.dtype}' * self.is_whole})"
+
+    @property
+    def is_whole(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,28 @@ class Group:
         return f"Dict({', '.join(f'{key!r}: {part}' for key, part in pairs)})"
 
 
-type Leaf = Discrete | Box | Image
+@dataclass(frozen=True)
+class ItemSequence:
+    """Gymnasium's Sequence. See `envs.sequences` for how it is stored."""
+
+    item: Space
+    stack: bool
+    limit: int = field(default=MAX_SEQUENCE_LENGTH, compare=False)
+    """The most items. No weight depends on it."""
+
+    def __str__(self) -> str:
+        return f"Sequence({self.item}{', stack=True' * self.stack})"
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.limit, 1 + sum(math.prod(leaf.shape) for leaf in leaves_of(self.item).values())
+
+    @property
+    def dtype(self) -> str:
+        return "float64"
+
+
+type Leaf = Discrete | Box | Image | ItemSequence
 type Space = Leaf | Group
 type KeyPath = tuple[str | int, ...]
 
@@ -103,6 +134,13 @@ def nested(space: Space, values: Iterator[Any]) -> Any:
     return dict(zip(space.keys, parts, strict=True)) if space.is_dict else parts
 
 
+def with_limit(space: Space, limit: int) -> Space:
+    """With this as the limit of each Sequence in it."""
+    if isinstance(space, Group):
+        return replace(space, parts=tuple(with_limit(part, limit) for part in space.parts))
+    return replace(space, limit=limit) if isinstance(space, ItemSequence) else space
+
+
 def path_name(stem: str, path: KeyPath) -> str:
     return ".".join([stem, *map(str, path)])
 
@@ -114,6 +152,29 @@ def element_names(stem: str, path: KeyPath, leaf: Leaf) -> Iterator[str]:
 
 def observation_space_from(space: object) -> Space:
     return _converted(space, "observation space", _observation_leaf)
+
+
+def readable_part(space: Any) -> tuple[Any, dict[str, str]]:
+    """A Dict without the keys that cannot be read, and the error's message for each of those."""
+    faults = {}
+    for key, part in space.items() if isinstance(space, spaces.Dict) else ():
+        try:
+            _converted(part, f"observation space[{key!r}]", _observation_leaf)
+        except SpaceError as error:
+            faults[key] = f"{error} To leave it out, give critic_only={[key]}."
+    if not faults or len(faults) == len(space):
+        return space, {}
+    return spaces.Dict({key: space[key] for key in space.keys() - faults}), faults
+
+
+def dtypes_of(space: Any, path: KeyPath = ()) -> dict[KeyPath, str]:
+    """Of each leaf of a Gymnasium space, and of each leaf of a Sequence's items."""
+    if isinstance(space, spaces.Sequence):
+        return dtypes_of(space.feature_space, path)
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return {path: str(space.dtype)}
+    keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
+    return {at: kind for key in keys for at, kind in dtypes_of(space[key], (*path, key)).items()}
 
 
 def action_space_from(space: object) -> Space:
@@ -129,29 +190,34 @@ def _converted(space: object, name: str, leaf: Callable[[Any, str], Leaf]) -> Sp
             return Group(tuple(keys), tuple(parts), is_dict)
         case spaces.Box() | spaces.Discrete() | spaces.MultiDiscrete() | spaces.MultiBinary():
             return leaf(space, name)
+        case spaces.Sequence() if leaf is _observation_leaf:
+            return ItemSequence(
+                _converted(space.feature_space, f"{name}'s item", _item_leaf), space.stack
+            )
     raise SpaceError(
         f"The {name} is {type(space).__name__}, but only Box, Discrete, MultiDiscrete and "
-        "MultiBinary, and any Dict or Tuple of them, are supported. Drop it or convert it with a "
-        "wrapper, such as Gymnasium's FilterObservation, TransformObservation or TransformAction."
+        "MultiBinary, any Dict or Tuple of them, and an observed Sequence of those, are supported. "
+        "Convert it with a wrapper, such as Gymnasium's TransformObservation or TransformAction."
     )
 
 
 def _observation_leaf(space: Any, name: str) -> Leaf:
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return _choices(space, "int64")
-    return (isinstance(space, spaces.Box) and _image(space)) or Box(space.shape)
+    return (isinstance(space, spaces.Box) and _image(space)) or _item_leaf(space, name)
+
+
+def _item_leaf(space: Any, name: str) -> Leaf:
+    is_choice = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    return _choices(space, "int64") if is_choice else Box(space.shape)
 
 
 def _action_leaf(space: Any, name: str) -> Leaf:
     if not isinstance(space, spaces.Box):
         return _choices(space, str(space.dtype))
-    if not np.issubdtype(space.low.dtype, np.floating):
-        raise SpaceError(
-            f"The {name} is a Box of {space.dtype}, but Box actions must be floats. "
-            "Use Discrete or MultiDiscrete for whole numbers."
-        )
-    low, high = map(_flat, np.array([space.low, space.high], float).clip(-MAX_BOUND, MAX_BOUND))
-    return Box(space.shape, low, high, str(space.dtype))
+    # A Box of integers stores infinity as its dtype's limit.
+    low = np.where(space.bounded_below, space.low.astype(float), -np.inf)
+    high = np.where(space.bounded_above, space.high.astype(float), np.inf)
+    least, most = map(_flat, np.clip([low, high], -MAX_BOUND, MAX_BOUND))
+    return Box(space.shape, least, most, str(space.dtype))
 
 
 def _choices(space: Any, dtype: str) -> Discrete:

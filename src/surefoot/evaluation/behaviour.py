@@ -13,7 +13,6 @@ from surefoot.envs.spaces import (
     MAX_BOUND,
     Box,
     Discrete,
-    Image,
     KeyPath,
     Leaf,
     element_names,
@@ -41,7 +40,8 @@ class Behaviour:
             times = np.flatnonzero(rows.valid[:, 0])[: _STEPS_SHOWN - self._steps]
             self._steps += len(times)
             decoded = self._actions.decode(rows.action[times, 0])
-            self._extend("obs", self._policy.observations.leaves, [o[times, 0] for o in rows.obs])
+            seen = [each[times, 0] for each in self._policy.visible(rows.obs)]
+            self._extend("obs", self._policy.observations.leaves, seen)
             self._extend("action", leaves_of(self._actions.space), decoded)
             self._extend("reward", {(): Box(())}, [rows.reward[times, 0]])
 
@@ -67,7 +67,7 @@ def _columns(
 ) -> Iterator[tuple[str, Leaf, int, np.ndarray]]:
     """Each element's name, its leaf, its place there, and its values, for `most` of each leaf."""
     for (path, leaf), rows in zip(leaves.items(), values, strict=True):
-        if not isinstance(leaf, Image):
+        if isinstance(leaf, Box | Discrete):
             flat = rows.reshape(len(rows), math.prod(leaf.shape))
             for at, name in enumerate(islice(element_names(stem, path, leaf), most)):
                 yield name, leaf, at, flat[:, at]

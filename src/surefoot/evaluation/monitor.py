@@ -80,6 +80,8 @@ class Monitor:
         self._spare: EnvSource | None = None
         self.leaders: list[Candidate] = []
         """The policies that evaluated best."""
+        self.awaits_start = False
+        """Whether the policy that the run starts from is yet to be evaluated."""
         self.spent = 0
         """Env steps."""
         self._episodes = self._last_step = self._last_length = 0
@@ -97,6 +99,8 @@ class Monitor:
         assert not isinstance(every, str)
         if self._is_at_target(status.episode_return) and self.spent <= _USUAL_SHARE * steps:
             return steps > self._last_step
+        if self.awaits_start:
+            return True
         if every:
             return status.is_last or steps // every > self._last_step // every
         interval = max(min(self._planned, defaults.STEPS), self._last_step) / _EVALUATIONS
@@ -108,7 +112,7 @@ class Monitor:
 
     def evaluate(self, status: Status) -> None:
         self._episodes = count = self._episodes or self._episodes_for(status)
-        self._last_step, self._last_score = status.steps, None
+        self._last_step, self._last_score, self.awaits_start = status.steps, None, False
         policy = self._runtime.devices.local(status.policy)
         left = int(MOST_SHARE * max(self._planned, status.steps)) - self.spent
         is_asked = self._settings.eval_every or self._is_at_target(status.episode_return)
@@ -139,11 +143,12 @@ class Monitor:
     def snapshot(self) -> dict[str, Any]:
         counts = self.spent, self._episodes, self._last_step, self._last_length
         leaders = [(schema.named_arrays(each.policy), *each[1:]) for each in self.leaders]
-        return {"counts": counts, "leaders": leaders, "last_score": self._last_score}
+        last = {"last_score": self._last_score, "awaits_start": self.awaits_start}
+        return {"counts": counts, "leaders": leaders} | last
 
     def restore(self, saved: dict[str, Any], like: Policy) -> None:
         self.spent, self._episodes, self._last_step, self._last_length = saved["counts"]
-        self._last_score = saved["last_score"]
+        self._last_score, self.awaits_start = saved["last_score"], saved["awaits_start"]
         self.leaders = [Candidate(schema.filled(like, a), *rest) for a, *rest in saved["leaders"]]
 
     def close(self) -> None:

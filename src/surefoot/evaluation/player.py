@@ -17,7 +17,7 @@ from surefoot.algorithms import defaults
 from surefoot.collectors.collector import NO_NOISE, WHITE_NOISE, Collector, RolloutSpec
 from surefoot.collectors.episodes import Episode, EpisodeTracker
 from surefoot.collectors.trajectory import Trajectory, require_usable
-from surefoot.envs.sources import EnvSource, JaxEnvSource, VectorEnvSource
+from surefoot.envs.sources import EnvSource, JaxEnvSource, VectorEnvSource, with_spec
 from surefoot.math.trees import take
 from surefoot.policies.function_policy import AnyPolicy, FunctionPolicy
 from surefoot.settings import EvaluationSettings
@@ -45,7 +45,7 @@ class Player:
         budget: int | None = None,
     ) -> None:
         """It is sized for `settings.episodes` a call. A call starts none after `budget` steps."""
-        like.require_spaces(source.spec)
+        source = with_spec(source, like.reading(source.spec))
         self.source, self.settings, self._budget = source, settings, budget
         self.max_steps = settings.max_steps or source.spec.time_limit or STEP_CAP
         self.steps = 0

@@ -14,8 +14,9 @@ import gymnasium as gym
 import numpy as np
 
 from surefoot.collectors.trajectory import Trajectory
-from surefoot.envs.sources import EnvSource, GymEnv, SingleEnvSource
-from surefoot.envs.spaces import Image, Space, element_names, leaves_of
+from surefoot.envs.sequences import item_names, packed
+from surefoot.envs.sources import EnvSource, GymEnv, SingleEnvSource, with_spec
+from surefoot.envs.spaces import Image, ItemSequence, Space, element_names, leaves_of
 from surefoot.math.trees import take
 from surefoot.policies.function_policy import AnyPolicy
 
@@ -29,6 +30,7 @@ class Trace:
     """Play on its `source`, with `add` watching."""
 
     def __init__(self, policy: AnyPolicy, source: EnvSource) -> None:
+        source = with_spec(source, policy.reading(source.spec))
         self.source, self._policy, self._spec = source, policy, source.spec
         self._episodes: defaultdict[int, list[TraceRow]] = defaultdict(list)
         self._infos: deque[dict[str, Any]] = deque()
@@ -91,9 +93,13 @@ class _InfoRecorder(gym.Wrapper[Any, Any, Any, Any]):
 
 def _elements(stem: str, space: Space, value: Any) -> Iterator[tuple[str, object]]:
     for path, leaf in leaves_of(space).items():
-        if not isinstance(leaf, Image):
-            numbers = np.ravel(reduce(getitem, path, value))
-            yield from zip(element_names(stem, path, leaf), numbers, strict=True)
+        part = reduce(getitem, path, value)
+        if isinstance(leaf, ItemSequence):
+            rows = packed(leaf, part)
+            for place, item in enumerate(rows[rows[:, 0] > 0, 1:]):
+                yield from zip(item_names(stem, (*path, place), leaf), item, strict=True)
+        elif not isinstance(leaf, Image):
+            yield from zip(element_names(stem, path, leaf), np.ravel(part), strict=True)
 
 
 def _as_text(text: str) -> str:

@@ -22,15 +22,18 @@ _OBJECT, _TUPLE = "python_object", "python_tuple"
 _KEYWORDS = ("env_kwargs", "eval_env_kwargs")
 _EXAMPLES = dict.fromkeys(_KEYWORDS, "NAME=VALUE")
 _EXAMPLES |= dict.fromkeys(("env", "eval_env"), "file.py:factory")
-_EXAMPLES |= dict.fromkeys(("wrappers", "algo", "actor", "critic"), "file.py:name")
+_EXAMPLES |= dict.fromkeys(("wrappers", "algo", "actor", "critic", "start_from"), "file.py:name")
+_EXAMPLES |= {"demonstrations": "FILE.csv"}
 
 
 def config_of(
     env: EnvLike, settings: Settings, algorithm: Algorithm[Any], spec: EnvSpec
 ) -> dict[str, Any]:
     values = {each.name: getattr(settings, each.name) for each in fields(settings)}
-    for name in ("algo", "eval_env", "actor", "critic", "callback", "reference"):
+    for name in ("algo", "eval_env", "actor", "critic", "callback", "reference", "start_from"):
         values[name] = _as_json(values[name])
+    if not isinstance(settings.demonstrations, str | None):
+        values["demonstrations"] = {_OBJECT: "logged steps"}
     values["wrappers"] = list(map(_as_json, settings.wrappers))
     for name in filter(values.get, _KEYWORDS):
         values[name] = {key: _as_json(each) for key, each in values[name].items()}
@@ -57,7 +60,11 @@ def object_name(recorded: object) -> str | None:
 def given_names(settings: Settings) -> list[str]:
     """Of those that the user set, before any default has been filled in."""
     values = ((each, getattr(settings, each.name)) for each in fields(settings))
-    return [each.name for each, value in values if value is not None and value != each.default]
+    return [
+        each.name
+        for each, value in values
+        if value is not None and (each.default is None or value != each.default)
+    ]
 
 
 def repeat_settings(config: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,8 +120,10 @@ def _given_or_safe(name: str, recorded: Any, given: Mapping[str, Any]) -> Any:
         return given[name]
     if recorded is None and name != "env":
         return None
-    if name in ("env", "eval_env", "algo"):
+    if name in ("env", "eval_env", "algo", "start_from"):
         safe = isinstance(recorded, str) and not is_code_name(recorded)
+    elif name == "demonstrations":
+        safe = isinstance(recorded, str)
     elif name == "wrappers":
         safe = all(map(is_safe_to_repeat, recorded))
     elif name in _KEYWORDS:

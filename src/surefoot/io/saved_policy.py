@@ -1,7 +1,6 @@
 """The policies in a checkpoint, which can be rebuilt with no env at hand."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from jax import Array
@@ -14,36 +13,7 @@ from surefoot.io.config import env_name
 from surefoot.io.run_folder import RunFolder
 from surefoot.policies.custom_network import build_module
 from surefoot.policies.policy import Origin, Policy
-from surefoot.settings import Settings
 from surefoot.user_code import Code
-
-
-class WarmStart(NamedTuple):
-    """What a run takes from the one that it starts from."""
-
-    policy: Policy
-    critic: dict[str, Array]
-    """Its arrays by name. They are used if they fit."""
-
-    def shape(self, settings: Settings) -> Settings:
-        """The settings, with the shape of this policy's network."""
-        hidden = settings.hidden if self.policy.hidden is None else self.policy.hidden
-        size = self.policy.lstm_size or None
-        differs = settings.hidden not in (None, hidden) or settings.lstm_size not in (None, size)
-        if differs or (settings.memory and not size):
-            memory = f"lstm_size={size}" if size else "memory=False"
-            raise SettingError(
-                f"The policy to start from has hidden={hidden} and {memory}. Leave them out."
-            )
-        return replace(settings, hidden=hidden, memory=bool(size), lstm_size=size)
-
-
-def read_warm_start(settings: Settings) -> WarmStart | None:
-    if settings.start_from is None:
-        return None
-    saved = (folder := RunFolder(settings.start_from)).read_checkpoint()
-    policy = load_policy(folder, saved, settings.actor)
-    return WarmStart(policy, schema.under("critic.", saved["state"]))
 
 
 def chosen_content(policy: Policy, step: int) -> dict[str, Any]:
@@ -83,6 +53,7 @@ def read_policy(
         )
     if layout["hidden"] is not None and actor is not None:
         raise SettingError("This run has the built-in actor. Leave actor out.")
+    privileged = layout.get("critic_only")
     blank = Policy.create(
         Observations(schema.space_from_json(layout["observation_space"])),
         Actions(schema.space_from_json(layout["action_space"])),
@@ -91,6 +62,7 @@ def read_policy(
         lstm_size=layout["lstm_size"],
         activation=layout.get("activation", "tanh"),
         module=None if actor is None else build_module(actor),
+        privileged=privileged and Observations(schema.space_from_json(privileged)),
     )
     arrays = arrays or schema.under("policy.", checkpoint["state"])
     if not schema.fits(blank, arrays):

@@ -29,24 +29,26 @@ from surefoot.algorithms.rewards import RewardRange
 from surefoot.algorithms.single_step import SingleStepState
 from surefoot.algorithms.soap import SOAPState
 from surefoot.collectors.trajectory import Trajectory
-from surefoot.envs.spaces import Box, Discrete, Group, Image, Space
+from surefoot.envs.spaces import Box, Discrete, Group, Image, ItemSequence, Space
 from surefoot.math.statistics import Moments
 from surefoot.math.trees import from_arrays, to_arrays
 from surefoot.policies.custom_network import CustomNetwork
-from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embedding
+from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embedding, SetEncoder
 from surefoot.policies.networks import Network
 from surefoot.policies.normalizer import Normalizer, PixelRange, Standardizer
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.policy import Actor, Policy, Privileged
 
 # A name for each field that holds arrays, in the order of the fields.
 _CHILDREN: dict[type, str] = {
-    Policy: "actor normalizer saw_masks",
+    Policy: "actor normalizer saw_masks privileged",
+    Privileged: "normalizer",
     Actor: "network log_std",
-    Normalizer: "boxes images",
+    Normalizer: "boxes images sequences",
     Standardizer: "stats unit origin mean scale tail",
     PixelRange: "stats low scale knee",
     Moments: "count mean std",
-    Network: "layers encoders lstm",
+    Network: "layers encoders lstm set_encoders",
+    SetEncoder: "item context hidden",
     CustomNetwork: "weights layers",
     Dense: "weight bias",
     Embedding: "weight",
@@ -82,6 +84,7 @@ _SPACES: dict[str, tuple[type[Any], str]] = {
     "Box": (Box, "shape low high dtype"),
     "Image": (Image, "shape height_axis brightest dtype"),
     "Group": (Group, "keys parts is_dict"),
+    "Sequence": (ItemSequence, "item stack limit"),
 }
 _PROTOCOL_FIELDS = (GetAttrKey("policy"), GetAttrKey("critic"))
 
@@ -116,6 +119,7 @@ def policy_layout(policy: Policy) -> dict[str, object]:
         "hidden": policy.hidden,
         "lstm_size": policy.lstm_size,
         "activation": policy.activation,
+        "critic_only": policy.privileged and _space_to_json(policy.privileged.observations.space),
     }
 
 
@@ -123,6 +127,8 @@ def space_from_json(description: Mapping[str, Any]) -> Space:
     kind, names = _SPACES[description["kind"]]
     if kind is Group:
         description = {**description, "parts": list(map(space_from_json, description["parts"]))}
+    if kind is ItemSequence:
+        description = {**description, "item": space_from_json(description["item"])}
     values = (description[name] for name in names.split())
     return kind(*(tuple(value) if isinstance(value, list) else value for value in values))
 
@@ -133,6 +139,8 @@ def _space_to_json(space: Space) -> dict[str, object]:
     description = {"kind": name} | dict(zip(names.split(), values, strict=True))
     if isinstance(space, Group):
         description["parts"] = list(map(_space_to_json, space.parts))
+    if isinstance(space, ItemSequence):
+        description["item"] = _space_to_json(space.item)
     return description
 
 

@@ -14,6 +14,8 @@ class Stream(IntEnum):
     VALIDATION_ENVS = 4
     SELECTION_ENVS = 5
     TARGET_ENVS = 6
+    RULE_ENVS = 7
+    CLONING = 8
 
 
 def generator(seed: int, stream: Stream, *counters: int) -> np.random.Generator:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -97,11 +97,11 @@ class CustomNetwork:
         return jnp.ravel(self.structure.with_weights(self.weights)(inputs)).astype(jnp.float32)
 
     def _inputs(self, features: Features) -> Array | tuple[Array, ...]:
-        """The vector and the images, with channels first as Equinox has them."""
+        """The vector, the images with channels first as Equinox has them, and any `Items`."""
         vector = dense_vector(self.observations, features)
         pairs = zip(self.observations.images, features.images, strict=True)
         images = [jnp.moveaxis(channels_last(*pair), -1, -3) for pair in pairs]
-        inputs = [vector, *images] if vector.shape[-1] else images
+        inputs: list[Any] = [vector] * bool(vector.shape[-1]) + [*images, *features.sequences]
         return inputs[0] if len(inputs) == 1 else tuple(inputs)
 
 

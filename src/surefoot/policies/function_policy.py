@@ -27,8 +27,12 @@ class FunctionPolicy:
             self._takes_mask = "mask" in parameters_of(function)
         self._errors: list[BaseException] = []
 
-    def require_spaces(self, spec: EnvSpec) -> None:
-        """A function declares none. Each of its actions is checked instead."""
+    def reading(self, spec: EnvSpec) -> EnvSpec:
+        """A function declares no spaces. Each of its actions is checked instead."""
+        return spec
+
+    def visible(self, obs: StoredObs) -> StoredObs:
+        return obs
 
     def shift(self, raw: StoredObs) -> StoredObs:
         return raw

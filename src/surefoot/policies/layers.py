@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from surefoot.envs.observations import Pixels
+from surefoot.envs.observations import Items, Pixels
 from surefoot.envs.spaces import Image
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate, host_zeros
 from surefoot.math.trees import pytree, static
@@ -18,6 +18,7 @@ _FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
 _MIN_SIDE_FOR_STRIDE_4 = 36
 _MAX_POSITIONS = 100
 _NUMBERS_IN_CACHE = 2**18
+_ITEM_WIDTH = 32
 
 
 @pytree
@@ -129,6 +130,37 @@ def _orthogonal(shape: tuple[int, int], gain: float, rng: np.random.Generator) -
         return host_zeros(shape)
     tall = np.linalg.qr(rng.normal(size=(max(shape), min(shape)))).Q
     return (gain * (tall if tall.shape == shape else tall.T)).astype(np.float32)
+
+
+@pytree
+class SetEncoder:
+    """Two layers for each item, then their mean and their maximum, as in Deep Sets (Zaheer et al.
+    2017), and the log of the count. Each item is read beside the observation's vector."""
+
+    item: Dense
+    context: Dense | None
+    hidden: Dense
+
+    @classmethod
+    def create(cls, item_width: int, context_width: int, rng: np.random.Generator) -> Self:
+        item, hidden = (
+            Dense.create(n, _ITEM_WIDTH, 2**0.5, rng) for n in (item_width, _ITEM_WIDTH)
+        )
+        context = Dense.create(context_width, _ITEM_WIDTH, 1, rng) if context_width else None
+        return cls(item, context, hidden)
+
+    @property
+    def outputs(self) -> int:
+        return 2 * _ITEM_WIDTH + 1
+
+    def __call__(self, items: Items, context: Array) -> Array:
+        xp, present = array_module(items.vectors), items.present[..., None]
+        values = self.item(items.vectors)
+        if self.context:
+            values += self.context(context)[..., None, :]
+        values = xp.where(present, relu(self.hidden(relu(values))), 0)
+        count = present.astype("float32").sum(-2)
+        return concatenate([values.sum(-2) / xp.maximum(count, 1), values.max(-2), xp.log1p(count)])
 
 
 @pytree

@@ -1,4 +1,4 @@
-"""The built-in network: a CNN for each image, an LSTM if asked for, then dense layers."""
+"""The built-in network: encoders of images and Sequences, an LSTM if asked for, dense layers."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -12,7 +12,7 @@ from jaxtyping import Float
 from surefoot.envs.observations import Features, Observations
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate
 from surefoot.math.trees import pytree, static
-from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding, relu
+from surefoot.policies.layers import LSTM, CNNEncoder, Dense, Embedding, SetEncoder, relu
 
 type Activation = Literal["tanh", "rms_relu"]
 
@@ -37,6 +37,7 @@ class Network:
     layers: tuple[Dense | Embedding, ...]
     encoders: tuple[CNNEncoder, ...]
     lstm: LSTM | None
+    set_encoders: tuple[SetEncoder, ...]
     observations: Observations = static()
     activation: Activation = static()
     takes_index: bool = static()
@@ -60,14 +61,16 @@ class Network:
         continuous actions. `gain` is that of the hidden layers.
         """
         encoders = tuple(CNNEncoder.create(image, rng) for image in observations.images)
-        inputs = observations.width + sum(each.outputs for each in encoders) + extra_inputs
+        width = observations.width
+        sets = tuple(SetEncoder.create(item.width, width, rng) for item in observations.items)
+        inputs = width + sum(each.outputs for each in encoders + sets) + extra_inputs
         lstm = LSTM.create(inputs, lstm_size, rng) if lstm_size else None
         takes_index = observations.is_index and not (lstm_size or extra_inputs)
         layers = []
         for depth, shape in enumerate(pairwise([inputs + lstm_size, *hidden, outputs])):
             kind = Embedding if takes_index and not depth else Dense
             layers.append(kind.create(*shape, 0.0 if depth == len(hidden) else gain, rng))
-        return cls(tuple(layers), encoders, lstm, observations, activation, takes_index)
+        return cls(tuple(layers), encoders, lstm, sets, observations, activation, takes_index)
 
     def __call__(
         self, features: Features, extra: Array | None = None
@@ -99,9 +102,11 @@ class Network:
         if self.takes_index:
             return features.vector
         vector = dense_vector(self.observations, features)
-        if not self.encoders:
+        if not (self.encoders or self.set_encoders):
             return vector
         encoded = [cnn(image) for cnn, image in zip(self.encoders, features.images, strict=True)]
+        for encoder, items in zip(self.set_encoders, features.sequences, strict=True):
+            encoded.append(encoder(items, features.vector))
         return concatenate([vector, *encoded] if vector.shape[-1] else encoded)
 
     def _mlp(self, values: Array) -> Array:

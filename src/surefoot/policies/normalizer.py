@@ -1,16 +1,18 @@
 """Scales observations by what has been seen of them, so that their units do not matter."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Array, Float, Scalar, UInt32
 
-from surefoot.envs.observations import Features, Observations, Pixels, StoredObs
-from surefoot.envs.spaces import Image
+from surefoot.envs.observations import Features, Items, Observations, Pixels, StoredObs
+from surefoot.envs.sequences import repacked, unpacked
+from surefoot.envs.spaces import Image, ItemSequence
 from surefoot.math.arrays import LARGEST, array_module, broadcast_rows, clip
 from surefoot.math.running_stats import USUAL_PACE, Pace, RunningStats
-from surefoot.math.trees import pytree
+from surefoot.math.trees import pytree, take
 
 _KNEE = 5.0  # in stds
 _MAX_OFFSET = 2.0**14  # in stds; float32 then resolves a thousandth of one
@@ -56,6 +58,9 @@ class Standardizer:
     @property
     def shifts(self) -> bool:
         return bool(np.asarray(self.origin).any() or (np.asarray(self.unit) != 1).any())
+
+    def shifts_like(self, other: Self) -> bool:
+        return np.array_equal(self.unit, other.unit) and np.array_equal(self.origin, other.origin)
 
     def shift(self, raw: Array) -> Array:
         with np.errstate(over="ignore"):
@@ -119,38 +124,60 @@ class PixelRange:
 class Normalizer:
     boxes: Standardizer | None
     images: tuple[PixelRange, ...]
+    sequences: tuple[Normalizer, ...]
+    """All the items of a Sequence share one."""
 
     @classmethod
     def empty(cls, observations: Observations) -> Self:
         boxes = Standardizer.empty(observations.box_size) if observations.box_size else None
-        return cls(boxes, tuple(map(PixelRange.declared, observations.images)))
+        images = tuple(map(PixelRange.declared, observations.images))
+        return cls(boxes, images, tuple(map(cls.empty, observations.items)))
+
+    @property
+    def standardizers(self) -> list[Standardizer]:
+        return [each.boxes for each in (self, *self.sequences) if each.boxes]
 
     @property
     def is_empty(self) -> bool:
-        return not any(np.asarray(part.stats).any() for part in (self.boxes, *self.images) if part)
+        stats = [each.stats for each in self.standardizers] + [each.stats for each in self.images]
+        return not any(np.asarray(each).any() for each in stats)
 
     def shift(self, observations: Observations, raw: StoredObs) -> StoredObs:
-        if self.boxes is None:
-            return raw
-        return observations.with_box_values(raw, self.boxes.shift(observations.box_values(raw)))
-
-    def shifts_like(self, other: Self) -> bool:
-        if not (self.boxes and other.boxes):
-            return True
-        pairs = (self.boxes.unit, other.boxes.unit), (self.boxes.origin, other.boxes.origin)
-        return all(np.array_equal(*pair) for pair in pairs)
+        if self.boxes:
+            raw = observations.with_box_values(raw, self.boxes.shift(observations.box_values(raw)))
+        shifted = (
+            repacked(normalizer.shift(item, parts), present)
+            for normalizer, item, parts, present in self._items(observations, raw)
+        )
+        pairs = zip(observations.leaves.values(), raw, strict=True)
+        return tuple(next(shifted) if isinstance(leaf, ItemSequence) else a for leaf, a in pairs)
 
     def __call__(self, observations: Observations, stored: StoredObs) -> Features:
         values = self.boxes(observations.box_values(stored)) if self.boxes else None
         images = zip(self.images, observations.of_kind(Image, stored), strict=True)
         pixels = tuple(scale(*image) for scale, image in images)
-        return Features(observations.vector(stored, values), pixels)
+        sequences = tuple(
+            Items(normalizer(item, parts).vector, present)
+            for normalizer, item, parts, present in self._items(observations, stored)
+        )
+        return Features(observations.vector(stored, values), pixels, sequences=sequences)
 
     def update(self, observations: Observations, raw: StoredObs, pace: Pace = USUAL_PACE) -> Self:
         """With these rows added, which are NumPy's."""
         images = zip(self.images, observations.of_kind(Image, raw), strict=True)
         boxes = self.boxes.update(observations.box_values(raw), pace) if self.boxes else None
-        return type(self)(boxes, tuple(scale.update(*image) for scale, image in images))
+        sequences = tuple(
+            normalizer.update(item, take(parts, present), pace) if present.any() else normalizer
+            for normalizer, item, parts, present in self._items(observations, raw)
+        )
+        return type(self)(boxes, tuple(scale.update(*image) for scale, image in images), sequences)
+
+    def _items(
+        self, observations: Observations, stored: StoredObs
+    ) -> Iterator[tuple[Normalizer, Observations, StoredObs, Array]]:
+        found = observations.of_kind(ItemSequence, stored) if self.sequences else []
+        for normalizer, item, pair in zip(self.sequences, observations.items, found, strict=True):
+            yield normalizer, item, *unpacked(*pair)
 
 
 def _stored(stats: RunningStats, *derived: Any) -> list[Any]:

@@ -17,13 +17,15 @@ from numpy.typing import ArrayLike
 from surefoot.envs.actions import Actions
 from surefoot.envs.observations import MASK_KEY, Features, Observations, StoredObs
 from surefoot.envs.sources import EnvSpec
+from surefoot.envs.spaces import Group
 from surefoot.errors import SettingError, SpaceError
 from surefoot.math.arrays import array_module, host_zeros
+from surefoot.math.running_stats import USUAL_PACE, Pace
 from surefoot.math.trees import pytree, static
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.distributions import MASKED, Categorical, Distribution, Gaussian, Mixed
 from surefoot.policies.networks import Activation, Network
-from surefoot.policies.normalizer import Normalizer
+from surefoot.policies.normalizer import Normalizer, Standardizer
 from surefoot.user_code import Code
 
 
@@ -93,6 +95,14 @@ class Origin(NamedTuple):
 
 
 @pytree
+class Privileged:
+    """The `critic_only` part of the observations."""
+
+    normalizer: Normalizer
+    observations: Observations = static()
+
+
+@pytree
 class Policy:
     """A trained or training policy. It is a pytree, and needs no env."""
 
@@ -103,6 +113,7 @@ class Policy:
     saw_masks: Array
     """Whether any action was ruled out in training."""
     observations: Observations = static()
+    privileged: Privileged | None = None
     stochastic: bool = field(default=False, metadata={"static": True})
     """Whether it samples its actions unless told otherwise, since that evaluated clearly better."""
 
@@ -117,6 +128,7 @@ class Policy:
         lstm_size: int = 0,
         module: Code | None = None,
         activation: Activation = "tanh",
+        privileged: Observations | None = None,
     ) -> Self:
         network: Network | CustomNetwork
         if module is None:
@@ -129,11 +141,21 @@ class Policy:
         log_std = host_zeros(size) + initial_log_std(size) if size else None
         normalizer = Normalizer.empty(observations)
         saw_masks = host_zeros(()).astype(bool)
-        return cls(Actor(network, log_std, actions), normalizer, saw_masks, observations)
+        more = Privileged(Normalizer.empty(privileged), privileged) if privileged else None
+        return cls(Actor(network, log_std, actions), normalizer, saw_masks, observations, more)
 
     @property
     def actions(self) -> Actions:
         return self.actor.actions
+
+    @cached_property
+    def critic_observations(self) -> Observations:
+        """All that a `Trajectory` stores, which `Features.joined` gives a critic."""
+        if self.privileged is None:
+            return self.observations
+        own, more = self.observations.space, self.privileged.observations.space
+        assert isinstance(own, Group) and isinstance(more, Group)
+        return Observations(Group(own.keys + more.keys, own.parts + more.parts, is_dict=True))
 
     @property
     def hidden(self) -> tuple[int, ...] | None:
@@ -211,11 +233,33 @@ class Policy:
         self, obs: StoredObs, mask: Array | None = None, memory: Array | None = None
     ) -> Features:
         """Normalize observations, as a `Trajectory` stores them, for the actor and the critic."""
-        features = self.normalizer(self.observations, obs)
-        return Features(features.vector, features.images, mask, memory)
+        own, *more = (normalizer(*part) for normalizer, *part in self._parts(obs))
+        return own._replace(mask=mask, memory=memory, privileged=more[0] if more else None)
+
+    def visible(self, obs: StoredObs) -> StoredObs:
+        """Without the `critic_only` leaves."""
+        return obs[: len(self.observations.leaves)]
 
     def shift(self, raw: StoredObs) -> StoredObs:
-        return self.normalizer.shift(self.observations, raw)
+        return sum((normalizer.shift(*part) for normalizer, *part in self._parts(raw)), ())
+
+    @property
+    def shifts(self) -> bool:
+        return any(each.shifts for each in self._standardizers)
+
+    def shifts_like(self, other: Self) -> bool:
+        pairs = zip(self._standardizers, other._standardizers, strict=True)
+        return all(own.shifts_like(others) for own, others in pairs)
+
+    def observing(self, raw: StoredObs, pace: Pace = USUAL_PACE) -> Self:
+        """With these rows, which are NumPy's, added to its normalizers."""
+        own, *more = (
+            normalizer.update(kind, rows, pace) for normalizer, kind, rows in self._parts(raw)
+        )
+        privileged = self.privileged
+        if privileged and more:
+            privileged = replace(privileged, normalizer=more[0])
+        return replace(self, normalizer=own, privileged=privileged)
 
     def decode(self, sample: Array) -> tuple[Array, ...]:
         return self.actions.decode(sample)
@@ -231,19 +275,30 @@ class Policy:
     def apply_on_host(self) -> Callable[[PolicyInput], PolicyOutput]:
         # With leading axes [rows, 1], every row has its own matrix products, so that rounding does
         # not depend on how many rows go together.
-        on_host, boxes = jax.tree.map(np.asarray, self), self.normalizer.boxes
+        on_host = jax.tree.map(np.asarray, self)
         is_builtin = isinstance(self.actor.network, Network)
         apply = on_host.apply if is_builtin else partial(_apply_compiled, self)
-        if is_builtin and not (boxes and boxes.shifts):
+        if is_builtin and not on_host.shifts:
             return apply
         return lambda inputs: apply(inputs._replace(obs=on_host.shift(inputs.obs)))
 
-    def require_spaces(self, spec: EnvSpec) -> None:
-        for role in ("observations", "actions"):
-            if (own := getattr(self, role).space) != (other := getattr(spec, role).space):
-                raise SpaceError(
-                    f"The policy's {role[:-1]} space is {own}, but the env's is {other}."
-                )
+    def reading(self, spec: EnvSpec) -> EnvSpec:
+        """The env as this policy reads it, which is without any keys that it was not trained on."""
+        own, given = self.observations.space, spec.observations.space
+        if isinstance(own, Group) and isinstance(given, Group) and {*own.keys} <= {*given.keys}:
+            spec = spec.with_critic_only({*given.keys, *spec.unreadable} - {*own.keys})
+        if sequences := self.critic_observations.sequences:
+            spec = spec.with_sequence_limit(sequences[0].limit)
+        self.require_spaces(spec.visible, spec.actions)
+        return spec
+
+    def require_spaces(self, observations: Observations, actions: Actions) -> None:
+        for role, own, other in (
+            ("observation", self.observations.space, observations.space),
+            ("action", self.actions.space, actions.space),
+        ):
+            if own != other:
+                raise SpaceError(f"The policy's {role} space is {own}, but the env's is {other}.")
 
     def checked_memory(self, state: ArrayLike | None, batch: tuple[int, ...]) -> Array | None:
         if not self.lstm_size:
@@ -256,6 +311,19 @@ class Policy:
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "apply_on_host"}
+
+    @property
+    def _standardizers(self) -> list[Standardizer]:
+        more = self.privileged.normalizer.standardizers if self.privileged else []
+        return self.normalizer.standardizers + more
+
+    def _parts(self, obs: StoredObs) -> list[tuple[Any, Observations, StoredObs]]:
+        """The actor's, then the critic's own if `obs` has them."""
+        own, more = self.visible(obs), self.privileged
+        parts = [(self.normalizer, self.observations, own)]
+        if more and len(obs) > len(own):
+            parts.append((more.normalizer, more.observations, obs[len(own) :]))
+        return parts
 
     def _act(
         self,

@@ -15,12 +15,13 @@ from surefoot.collectors.collector import blank_trajectory
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.io import schema
-from surefoot.io.saved_policy import WarmStart
 from surefoot.math import trees
 from surefoot.math.arrays import LARGEST
 from surefoot.math.random_streams import Stream, generator
+from surefoot.policies.networks import Activation
 from surefoot.policies.policy import Policy
 from surefoot.training.plan import Plan
+from surefoot.training.warm_start import WarmStart, part_way
 from surefoot.user_code import parameters_of
 
 _LOOPS_OWN = (
@@ -29,15 +30,19 @@ _LOOPS_OWN = (
 )
 
 
-def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
+def initial_state(
+    plan: Plan, warm_start: WarmStart | None, activation: Activation | None = None
+) -> Any:
     settings, spec = plan.settings, plan.spec
     rng = generator(settings.seed, Stream.WEIGHTS)
     network: dict[str, Any] = {"lstm_size": settings.lstm_size or 0, "module": plan.actor_module}
-    network["activation"] = (warm_start.policy if warm_start else plan.traits).activation
-    policy = Policy.create(spec.observations, spec.actions, settings.hidden or (), rng, **network)
+    network["activation"] = (
+        activation or (warm_start.policy if warm_start else plan.traits).activation
+    )
+    network["privileged"] = spec.privileged
+    policy = Policy.create(spec.visible, spec.actions, settings.hidden or (), rng, **network)
     if warm_start:
-        warm_start.policy.require_spaces(spec)
-        policy = schema.filled(policy, schema.named_arrays(warm_start.policy))
+        policy = warm_start.into(policy)
     with jax.enable_x64(False):
         example = for_learning(policy, blank_trajectory(spec, plan.rollout, np))
         state = plan.algorithm.init(jax.device_put(policy), example, rng)
@@ -56,12 +61,12 @@ def initial_state(plan: Plan, warm_start: WarmStart | None) -> Any:
 
 def for_learning(policy: Policy, trajectory: Trajectory) -> Trajectory:
     """In float32, as algorithms work, with no two distinct observations made one by rounding."""
-    boxes, is_on_host = policy.normalizer.boxes, isinstance(trajectory.reward, np.ndarray)
-    if is_on_host:
-        policy = replace(policy, normalizer=jax.device_get(policy.normalizer))
+    if isinstance(trajectory.reward, np.ndarray):
+        normalizer, privileged = jax.device_get((policy.normalizer, policy.privileged))
+        policy = replace(policy, normalizer=normalizer, privileged=privileged)
         reward = trajectory.reward.clip(-LARGEST, LARGEST).astype(np.float32)
         trajectory = trajectory._replace(reward=reward)
-    elif not (boxes and (boxes.shifts or trajectory.reward.dtype != np.float32)):
+    elif not (policy.shifts or trajectory.reward.dtype != np.float32):
         return trajectory
     obs, next_obs = map(policy.shift, (trajectory.obs, trajectory.next_obs))
     return trajectory._replace(obs=obs, next_obs=next_obs)
@@ -69,6 +74,13 @@ def for_learning(policy: Policy, trajectory: Trajectory) -> Trajectory:
 
 def with_fields(state: Any, **changes: object) -> Any:
     return replace(state, **changes) if is_dataclass(type(state)) else state._replace(**changes)
+
+
+def with_part_of_step(old: Any, new: Any, share: float) -> Any:
+    """The new state, but with an actor that has come only this share of the way."""
+    actor, step = part_way(old.policy.actor, new.policy.actor, share)
+    shortened = {"last_step": step} if hasattr(new, "last_step") else {}
+    return with_fields(new, policy=replace(new.policy, actor=actor), **shortened)
 
 
 def staged(algorithm: Algorithm[Any]) -> Any:

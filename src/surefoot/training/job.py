@@ -9,18 +9,20 @@ from typing import Any, Self
 from surefoot._runtime.runtime import Runtime, open_runtime
 from surefoot.algorithms import defaults
 from surefoot.envs.loading import is_built, open_env
-from surefoot.envs.sources import EnvSource, JaxEnvSource
-from surefoot.errors import SettingError
+from surefoot.envs.sources import EnvSource, EnvSpec, JaxEnvSource, with_spec
+from surefoot.envs.spaces import Group
+from surefoot.errors import SettingError, SpaceError, suggestion
 from surefoot.evaluation.assessment import Assessor
 from surefoot.evaluation.estimates import Evaluation
 from surefoot.evaluation.monitor import EvaluationEnv
 from surefoot.io.config import config_of, given_names, repeat_settings, require_same_algorithm
+from surefoot.io.demonstrations import Demonstrations, read_demonstrations
 from surefoot.io.run_folder import RunFolder
-from surefoot.io.saved_policy import WarmStart, read_warm_start
-from surefoot.settings import RESUMABLE, EnvLike, EvaluationSettings, Settings, validated
+from surefoot.settings import RESUMABLE, STARTS, EnvLike, EvaluationSettings, Settings, validated
 from surefoot.training.budget import LIMITS, Budget, Usage, limits_of, new_limits
 from surefoot.training.plan import Plan
 from surefoot.training.result import Run
+from surefoot.training.warm_start import WarmStart, read_warm_start
 from surefoot.user_code import Code
 
 type EnvRecipe = tuple[EnvLike, Mapping[str, Any] | None, Sequence[Code]]
@@ -47,16 +49,22 @@ class Job:
     @classmethod
     def saved(cls, folder: RunFolder, given: Mapping[str, object]) -> Self:
         validated(Settings, {name: value for name, value in given.items() if name != "env"})
-        if fixed := sorted(given.keys() - {"env", *RESUMABLE}):
+        folders = folder.seed_folders().values() or [folder]
+        # Once it has a checkpoint, a run no longer needs what it started from.
+        unneeded = STARTS if all(each.has_config and each.has_begun for each in folders) else ()
+        if fixed := sorted(given.keys() - ({"env", *RESUMABLE, *STARTS} - {*unneeded})):
             raise SettingError(
                 f"A resumed run keeps its {fixed[0]}. To change it, train anew with start_from."
             )
         config = folder.read_config()
-        values = repeat_settings(config, {name: given[name] for name in given.keys() - set(LIMITS)})
+        recorded = config | {"settings": config["settings"] | dict.fromkeys(unneeded)}
+        values = repeat_settings(
+            recorded, {name: given[name] for name in given.keys() - set(LIMITS)}
+        )
         env, settings = values.pop("env"), validated(Settings, values)
-        usages = [Usage(*each.read_usage()) for each in folder.seed_folders().values() or [folder]]
+        usages = [Usage(*each.read_usage()) for each in folders]
         limits = new_limits(settings, given, Usage(*map(max, zip(*usages, strict=True))))
-        warm_start = None if all(each.updates for each in usages) else read_warm_start(settings)
+        warm_start = read_warm_start(settings)
         # Format 1 kept it only in each seed's folder.
         first = (folder.single_runs()[0].read_config() | config).get("first_budget")
         settings = replace(settings, **first or {})
@@ -81,6 +89,7 @@ class RunContext:
     """For each seed that has begun, what there is of it so far."""
     reference: Evaluation | None = None
     """Of the user's rule, on the episodes of every seed's final evaluation."""
+    demonstrations: Demonstrations | None = None
 
     @property
     def eval_env(self) -> EvaluationEnv:
@@ -128,18 +137,43 @@ def env_recipes(env: EnvLike, settings: Settings) -> list[EnvRecipe]:
 
 
 @contextmanager
-def open_envs(recipes: list[EnvRecipe]) -> Iterator[tuple[EnvSource, EnvSource]]:
+def open_envs(
+    recipes: list[EnvRecipe], settings: Settings
+) -> Iterator[tuple[EnvSource, EnvSource]]:
     """To train on and to evaluate on. They may be one."""
     with ExitStack() as stack:
         sources = [stack.enter_context(closing(open_env(*each))) for each in recipes]
+        _require_keys(sources[0].spec, settings.critic_only)
+        limit = settings.max_sequence_length or defaults.SEQUENCE_LENGTH
+        specs = (each.spec.with_critic_only(settings.critic_only) for each in sources)
+        specs = (spec.with_sequence_limit(limit) for spec in specs)
+        sources = list(map(with_spec, sources, specs, strict=True))
         yield sources[0], sources[-1]
+
+
+def _require_keys(spec: EnvSpec, critic_only: tuple[str, ...]) -> None:
+    space = spec.observations.space
+    keys = [*map(str, space.keys)] if isinstance(space, Group) and space.is_dict else []
+    for key, fault in spec.unreadable.items():
+        if key not in critic_only:
+            raise SpaceError(fault)
+    for key in critic_only:
+        if key not in (*keys, *spec.unreadable):
+            raise SettingError(
+                f"critic_only names keys of a Dict observation, but {space} has no {key!r}."
+                + suggestion(key, [*keys, *spec.unreadable])
+            )
+    if keys and set(keys) <= set(critic_only):
+        raise SettingError("critic_only leaves the policy no key to read.")
 
 
 @contextmanager
 def open_context(job: Job) -> Iterator[RunContext]:
     settings = job.settings
     with ExitStack() as stack:
-        source, eval_source = stack.enter_context(open_envs(env_recipes(job.env, settings)))
+        source, eval_source = stack.enter_context(
+            open_envs(env_recipes(job.env, settings), settings)
+        )
         first = Plan.of(source, settings)
         plan = first.with_settings(job.limits)
         config = config_of(job.env, plan.settings, plan.algorithm, plan.spec)
@@ -149,5 +183,10 @@ def open_context(job: Job) -> Iterator[RunContext]:
             config["first_budget"] = limits_of(first.settings)
         if job.saved_config:
             require_same_algorithm(job.saved_config, config)
+            config["settings"] |= {name: job.saved_config["settings"].get(name) for name in STARTS}
+        logs = None
+        if settings.demonstrations is not None:
+            logs = read_demonstrations(settings.demonstrations, plan.spec, plan.limits)
         runtime = stack.enter_context(open_runtime(source, plan.settings))
-        yield RunContext(job, plan, config, source, eval_source, runtime).with_reference()
+        context = RunContext(job, plan, config, source, eval_source, runtime, demonstrations=logs)
+        yield context.with_reference()

@@ -20,7 +20,7 @@ from surefoot.math.arrays import LARGEST, array_module
 _PROPORTIONAL, _INTEGRAL = 1.0, 20.0
 # In rewards per cost. Below the first, λ changes by steps and not by factors, so it can reach zero.
 _SMALL, _LARGE = 0.2, 1000.0
-_MEMORY, _SLOW_MEMORY = 0.01, 0.05  # shares of the budget
+_MEMORY, _SLOW_MEMORY = 0.01, 0.02  # shares of the budget
 _MIN_EPISODES = 4
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
@@ -31,18 +31,20 @@ class Multiplier:
     limit: float
     value: float = 0.0
     integral: float = 0.0
-    """The value without its proportional term."""
+    """The value without its proportional term, over the rewards' size, so that it follows that."""
     cost: float = 0.0
     """The recent episodes' mean sum, and `episodes` is how many count."""
     episodes: float = 0.0
     reward_size: float = 0.0
     cost_size: float = 0.0
-    """The recent mean magnitudes in a step, but for a common factor. They give λ its unit."""
+    """Recent sums of magnitudes over `steps`. They give λ its unit."""
+    steps: float = 0.0
     was_given: bool = False
 
     def add_steps(self, rewards: Any, costs: Any, share: float) -> None:
         self.was_given |= not np.isnan(costs).all()
         kept = math.exp(-share / _SLOW_MEMORY)
+        self.steps = kept * self.steps + len(rewards)
         self.reward_size = kept * self.reward_size + float(np.abs(rewards).sum())
         self.cost_size = kept * self.cost_size + float(np.nansum(np.abs(costs)))
 
@@ -54,14 +56,15 @@ class Multiplier:
         target = self.limit - _MARGIN * abs(self.limit)
         if not (self.episodes and self.cost_size and (size := abs(self.cost) + abs(target))):
             return
-        excess, unit = 2 * (self.cost - target) / size, (self.reward_size or 1) / self.cost_size
+        excess, unit = 2 * (self.cost - target) / size, self.steps / self.cost_size
 
         def moved(value: float, exponent: float) -> float:
             small, most = _SMALL * unit, max(_LARGE * unit, value)
             return min(max((value + small) * math.exp(exponent) - small, 0), most)
 
         self.integral = moved(self.integral, _INTEGRAL * share * excess)
-        self.value = moved(self.integral, _PROPORTIONAL * excess)
+        reward = self.reward_size / self.steps or 1
+        self.value = reward * moved(self.integral, _PROPORTIONAL * excess)
 
 
 class Lagrangian:
@@ -86,7 +89,7 @@ class Lagrangian:
 
     def follow(self, rows: Trajectory, episodes: list[Episode], budget: float) -> None:
         """`budget` is the run's steps in all."""
-        share = min(float(rows.valid.sum()) / budget, _SLOW_MEMORY)
+        share = min(float(rows.valid.sum()) / budget, 1 / _INTEGRAL)
         for key, each in self._multipliers.items():
             if np.isinf(costs := np.asarray(rows.info[key][rows.valid])).any():
                 raise NonFiniteError(f"The env gave a cost info[{key!r}] that is not finite.")

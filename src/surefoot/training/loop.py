@@ -25,18 +25,26 @@ from surefoot.evaluation.constraints import excess
 from surefoot.evaluation.monitor import EvaluationEnv, Status, monitor_for
 from surefoot.evaluation.selection import Candidate
 from surefoot.io import schema
+from surefoot.io.demonstrations import Demonstrations
 from surefoot.io.run_folder import Row
-from surefoot.io.saved_policy import WarmStart
 from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy
-from surefoot.training.algorithm_adapter import for_learning, initial_state, staged, with_fields
+from surefoot.training.algorithm_adapter import (
+    for_learning,
+    initial_state,
+    staged,
+    with_fields,
+    with_part_of_step,
+)
 from surefoot.training.budget import Usage
 from surefoot.training.exact import ExactValues
+from surefoot.training.imitation import as_rollout, imitating
 from surefoot.training.lagrangian import Lagrangian
 from surefoot.training.metrics import Metrics
 from surefoot.training.normalizer_pace import pace_for
 from surefoot.training.pacing import Pacing
 from surefoot.training.plan import Plan
+from surefoot.training.warm_start import WarmStart, WarmUp
 
 _MEASURE_EVERY = 6  # updates
 _SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
@@ -66,9 +74,7 @@ class TrainingLoop:
         self.plan, self._source, self._runtime = plan, source, runtime
         self._rollout, self._traits = plan.rollout, plan.traits
         self._batch = plan.rollout.num_envs * plan.rollout.length
-        self._pacing = Pacing(
-            plan.settings, self._batch, warm_start is not None, plan.spec.time_limit
-        )
+        self._pacing = Pacing(plan.settings, self._batch, plan.spec.time_limit)
         self.monitor = monitor_for(plan.settings, eval_env, runtime, self.expected_steps)
         self._learn = staged(plan.algorithm).update
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
@@ -83,6 +89,7 @@ class TrainingLoop:
         self._tracker = EpisodeTracker(plan.rollout.num_envs)
         mdp = plan.mdp
         self._exact = ExactValues(mdp, self._traits, plan.rollout.num_envs) if mdp else None
+        self._warm_up = WarmUp()
         self._diagnostics: dict[str, float] = {}
         self._has_started = False
         self._saved_envs: dict[str, Any] | None = None
@@ -103,6 +110,20 @@ class TrainingLoop:
     @property
     def _planned_steps(self) -> float:
         return self.usage.steps / self.done if self.done else self.expected_steps
+
+    def start_warm(self, logs: list[Demonstrations], steps_taken: int) -> None:
+        """Call it before a new run's `run`. It clones any logs, and else has a `WarmStart`."""
+        if logs:
+            policy = imitating(self.state.policy, logs, self.plan.settings.seed)
+            self.state = self._runtime.devices.place(with_fields(self.state, policy=policy))
+        for log in logs:
+            if self._buffer and (rows := as_rollout(log, self.plan)):
+                self._buffer.add(for_learning(self.state.policy, rows))
+        self._tracker.steps = steps_taken
+        self._warm_up = WarmUp.of(self.state, steps_taken, self.expected_steps, self._batch)
+        self._pacing.start_warm()
+        if self.monitor:
+            self.monitor.awaits_start = True
 
     def run(self) -> Generator[UpdateResult]:
         rollout, source, left = self._rollout, self._source, self.expected_steps - self.usage.steps
@@ -131,6 +152,7 @@ class TrainingLoop:
             "best_return": self.best.score if math.isfinite(self.best.score) else None,
             "best_excess": self.best.excess,
             "multipliers": self._lagrangian.snapshot(),
+            "warm_up": self._warm_up,
             "monitor": self.monitor and self.monitor.snapshot(),
             "replay": self._buffer and self._buffer.snapshot(),
             **self._pacing.snapshot(),
@@ -143,6 +165,9 @@ class TrainingLoop:
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
+        activation = saved["policy"].get("activation", "tanh")
+        if activation != self.state.policy.activation:  # as that of a warm start may be
+            self.state = initial_state(self.plan, None, activation)
         # What an earlier format did not hold starts as it would in a new run.
         first, afresh = schema.named_arrays(self.state), tuple(saved.get("afresh", ()))
         arrays = {name: first[name] for name in first if name.startswith(afresh)} | saved["state"]
@@ -152,6 +177,7 @@ class TrainingLoop:
         best, score = schema.filled(self.best.policy, saved["best"]), saved["best_return"]
         score = -math.inf if score is None else score
         self.best = Candidate(best, saved.get("best_step", 0), score, saved.get("best_excess", 0))
+        self._warm_up = WarmUp(*saved.get("warm_up", ()))
         self._lagrangian.restore(saved.get("multipliers", {}))
         if self.monitor and saved.get("monitor"):
             self.monitor.restore(saved["monitor"], best)
@@ -273,9 +299,12 @@ class TrainingLoop:
             state = with_fields(state, policy=replace(state.policy, **observed))
         trajectory = for_learning(state.policy, trajectory)
         given = state, self._lagrangian.penalized(trajectory), progress, *self._replayed(trajectory)
-        state, found = self._runtime.update(self._learn, measure, *given)
+        moved, found = self._runtime.update(self._learn, measure, *given)
+        if (share := self._warm_up.actor_share(total_steps)) < 1:
+            moved = with_part_of_step(state, moved, share)
+            found = {**found, "kl": share**2 * found["kl"]} if "kl" in found else found
         self._lap("learning")
-        return state, {**found, **exact}
+        return moved, {**found, **exact}
 
     def _replayed(self, trajectory: Trajectory) -> list[Trajectory]:
         """A sample, if the algorithm takes one, once this rollout has joined the buffer."""
@@ -288,16 +317,18 @@ class TrainingLoop:
     def _observed(self, trajectory: Trajectory, rows: Any) -> dict[str, Any]:
         """The policy's fields, with this rollout added to them."""
         policy, devices = self.state.policy, self._runtime.devices
-        most = max(_SAMPLED_NUMBERS // policy.observations.size, _MIN_SAMPLED_ROWS)
-        normalizer = policy.normalizer
+        most = max(_SAMPLED_NUMBERS // self.plan.spec.observations.size, _MIN_SAMPLED_ROWS)
         if rows.valid.any():
             sample = devices.sample_obs(trajectory.obs, rows.valid, most)
             counts = self._tracker.steps, self.metrics.episodes, self._rollout.num_envs
             pace = pace_for(*counts, self.done, off_policy=self._traits.off_policy)
-            normalizer = normalizer.update(policy.observations, sample, pace)
+            policy = policy.observing(sample, pace)
+        if not self._warm_up.actor_share(self._tracker.steps):  # it would move a standing actor
+            policy = replace(policy, normalizer=self.state.policy.normalizer)
         has_masks = rows.mask is not None and not rows.mask.all()
         saw_masks = np.array(has_masks or policy.saw_masks)
-        return devices.place({"normalizer": normalizer, "saw_masks": saw_masks})
+        normalizers = {"normalizer": policy.normalizer, "privileged": policy.privileged}
+        return devices.place(normalizers | {"saw_masks": saw_masks})
 
     def _is_measured(self, number: int) -> bool:
         return (
@@ -322,7 +353,7 @@ class TrainingLoop:
         else:
             # The algorithm sees the normalizer that acted. The rollout is added to it afterwards.
             policy = replace(update[0].policy, **self._observed(trajectory, rows))
-            if self._buffer and not policy.normalizer.shifts_like(update[0].policy.normalizer):
+            if self._buffer and not policy.shifts_like(update[0].policy):
                 self._buffer.clear()  # its observations are from another origin
             self._diagnostics.pop("incomplete", None)
             self._diagnostics |= {name: np.asarray(each).item() for name, each in update[1].items()}

@@ -27,13 +27,14 @@ class Schedule(NamedTuple):
 
 
 class Pacing:
-    def __init__(
-        self, settings: Settings, batch: int, is_warm: bool, time_limit: int | None = None
-    ) -> None:
+    def __init__(self, settings: Settings, batch: int, time_limit: int | None = None) -> None:
         self.budget, self._batch = Budget.of(settings), batch
-        self.schedule = Schedule(value=_WARM_START * is_warm)
+        self.schedule = Schedule()
         self._auto = AutoBudget(time_limit) if settings.steps == AUTO_STEPS else None
         self._plan(Usage())
+
+    def start_warm(self) -> None:
+        self.schedule = Schedule(value=_WARM_START)
 
     def progress(self, spent: float, after: Usage) -> Progress:
         """For an update that began at this share of the budget."""

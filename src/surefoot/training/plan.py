@@ -55,6 +55,8 @@ class Plan:
         elif given.memory:
             raise SettingError("memory=True adds an LSTM to the built-in actor, not to your own.")
         used["lstm_size"] = (given.lstm_size or defaults.LSTM_SIZE) if given.memory else None
+        lengths = (each.limit for each in spec.observations.sequences)
+        used["max_sequence_length"] = next(lengths, None)
         used["steps"] = None if given.updates else given.steps or _steps(given)
         for name, value in used.items():
             if value is None and getattr(given, name) is not None:

@@ -10,7 +10,7 @@ import jax
 from surefoot._runtime.runtime import open_runtime
 from surefoot._runtime.worker import Worker
 from surefoot.evaluation.monitor import EvaluationEnv
-from surefoot.settings import Settings
+from surefoot.settings import STARTS, Settings
 from surefoot.training.job import EnvRecipe, open_envs
 from surefoot.training.loop import TrainingLoop, UpdateResult
 from surefoot.training.plan import Plan
@@ -25,7 +25,8 @@ class RemoteLoop:
     def run(self) -> Generator[UpdateResult]:
         plan, structure = self._loop.plan, jax.tree.structure(self._loop.state.policy)
         # These are not needed there, and might not bear pickling.
-        settings = replace(plan.settings, callback=None, eval_env=None, reference=None)
+        unneeded: Any = dict.fromkeys(("callback", "eval_env", "reference", *STARTS))
+        settings = replace(plan.settings, **unneeded)
         self._call("begin", replace(plan, settings=settings), self._loop.snapshot())
         self._is_running = True
         try:
@@ -53,7 +54,7 @@ class LoopServer:
 
     def begin(self, plan: Plan, saved: dict[str, Any]) -> None:
         self.close()
-        source, eval_source = self._stack.enter_context(open_envs(self._recipes))
+        source, eval_source = self._stack.enter_context(open_envs(self._recipes, plan.settings))
         settings = Settings(algo=plan.settings.algo, workers=self._workers)
         runtime = self._stack.enter_context(open_runtime(source, settings))
         self._loop = TrainingLoop(

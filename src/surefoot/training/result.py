@@ -72,7 +72,7 @@ class Run:
             raise SettingError(
                 "This run has no critic. With reinforce, baseline='learned' gives one."
             )
-        stored, batch = self.policy.observations.checked(obs)
+        stored, batch = self.policy.critic_observations.checked(obs)
         policy = jax.tree.map(np.asarray, self.last_policy)
         features = policy.features(policy.shift(stored), None, policy.checked_memory(state, batch))
         return np.asarray(self.critic(features), np.float64)[()]

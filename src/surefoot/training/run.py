@@ -18,11 +18,14 @@ from surefoot.io.recorder import Recorder, summary_writer
 from surefoot.io.run_folder import METRICS, Row, RunFolder
 from surefoot.io.saved_policy import chosen_content, read_policy
 from surefoot.policies.policy import Origin, Policy
+from surefoot.settings import STARTS
+from surefoot.training.imitation import follow_rule
 from surefoot.training.job import RunContext
 from surefoot.training.loop import TrainingLoop
 from surefoot.training.remote_loop import RemoteLoop
 from surefoot.training.result import Run
 from surefoot.training.rivals import contest_for
+from surefoot.training.warm_start import rule_of, warm_up_steps
 from surefoot.user_code import resolve_function
 
 
@@ -51,7 +54,7 @@ class SeedRun:
         self._loop = TrainingLoop(
             context.plan, context.source, self._runtime, context.eval_env, context.job.warm_start
         )
-        self._loop.state.policy.require_spaces(context.eval_source.spec)
+        self._loop.state.policy.reading(context.eval_source.spec)
         self._rows: list[Row] = []
         self._policy: Policy = self._loop.state.policy
         self._finished: Run | None = None
@@ -67,6 +70,8 @@ class SeedRun:
                 stack.enter_context(folder.locked())
             if job.folder and job.saved_config and job.folder.has_begun:
                 self._restore(job.folder)
+            elif any(getattr(self._settings, name) is not None for name in STARTS):
+                self._start_warm()
             if folder:
                 stack.enter_context(
                     folder.in_use(self._context.config, is_new=not job.saved_config)
@@ -90,12 +95,22 @@ class SeedRun:
 
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
-        read_policy(saved, plan.actor_module).require_spaces(plan.spec)
+        read_policy(saved, plan.actor_module).reading(plan.spec)
         self._loop.restore(folder.with_replay(saved))
         updates, self._policy = self._loop.metrics.updates, self._loop.state.policy
         self._rows = [row for row in folder.read_metrics() if row["update"] <= updates]
         if lost := max(updates - len(self._rows), 0):
             warnings.warn(f"{folder.path / METRICS} has lost {lost} of its rows.", stacklevel=1)
+
+    def _start_warm(self) -> None:
+        context, loop, steps = self._context, self._loop, 0
+        logs = [context.demonstrations] if context.demonstrations else []
+        if rule := rule_of(self._settings):
+            wanted = warm_up_steps(loop.expected_steps, 0)
+            with context.lock:
+                logs.append(follow_rule(rule, context.source, context.plan, self._runtime, wanted))
+            steps = len(logs[-1].action)
+        loop.start_warm(logs, steps)
 
     def _train(self) -> None:
         worker, recorder = self._runtime.seed_worker, None
