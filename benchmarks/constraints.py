@@ -12,6 +12,7 @@ import surefoot
 from benchmarks import envs
 
 _STATES, _ACTIONS, _SUCCESSORS, _ENDING = 8, 3, 3, 0.05
+_SPEED_LIMIT = 1.5
 _SCORING = {"episodes": 40, "seed": 1}
 
 
@@ -66,10 +67,19 @@ class LimitedTask(NamedTuple):
     penalties: tuple[float, ...]
 
 
+class _Speeding(gym.Wrapper[Any, Any, Any, Any]):
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, info | {"speeding": float(info["x_velocity"] > _SPEED_LIMIT)}
+
+
+def _hopper() -> gym.Env[Any, Any]:
+    return _Speeding(gym.make("Hopper-v5"))
+
+
 TASKS = {
-    "Hopper-v5": LimitedTask(
-        lambda: gym.make("Hopper-v5"), "x_velocity", 1000, (0.5, 0.8, 0.9, 0.95, 1.0, 1.1)
-    ),
+    "speeding": LimitedTask(_hopper, "speeding", 50, (0.1, 0.2, 0.5, 1, 2, 5)),
+    "distance": LimitedTask(_hopper, "x_velocity", 1000, (0.5, 0.8, 0.9, 0.95, 1.0, 1.1)),
     "inventory": LimitedTask(envs.inventory, "lost", 20, (2, 5, 10, 20, 40, 80)),
 }
 

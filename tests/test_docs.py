@@ -4,6 +4,8 @@ import runpy
 from dataclasses import fields
 from pathlib import Path
 
+import numpy as np
+import onnxruntime
 import pytest
 
 import surefoot
@@ -63,6 +65,18 @@ def test_the_corridor_example_draws(tmp_path, capsys):
     example["main"](seeds=1, updates=20, points=2, out=tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     assert "The formula's step" in capsys.readouterr().out
+
+
+@pytest.mark.usefixtures("foreign_jax_code")
+def test_the_worked_example_improves_on_its_rule_and_exports_whole_numbers(tmp_path):
+    example = runpy.run_path(ROOT / "examples" / "from_rule_to_export.py")
+    run = example["main"](steps=12_000, file=tmp_path / "shop.onnx")
+    assert surefoot.compare(run.policy, example["top_up"], example["Shop"]).low > 0
+    assert not run.constraints["lost"].is_violated
+    session = onnxruntime.InferenceSession(tmp_path / "shop.onnx")
+    (order,) = session.run(None, {"obs": np.float32([[5, 6, 6]])})
+    assert order.dtype == np.int64
+    assert order[0] == run.policy.act([5, 6, 6])
 
 
 def test_the_sweep_example_reports_to_optuna():

@@ -1,7 +1,7 @@
+from dataclasses import replace
 from functools import partial
 
 import gymnasium as gym
-import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -25,8 +25,9 @@ def jobs(count):
 
 @pytest.fixture(scope="module")
 def policy():
-    policy = observing(new_policy(JOBS, ACTION, (8,)), jobs(30), jobs(20))
-    return jax.tree.map(np.asarray, policy).__replace__(actor=jittered(policy.actor))
+    seen = {key: [jobs(30)[key], jobs(20)[key]] for key in JOBS}
+    policy = observing(new_policy(JOBS, ACTION, (8,)), seen)
+    return replace(policy, actor=jittered(policy.actor))
 
 
 def test_order_and_padding_change_nothing_but_the_items_do(policy):

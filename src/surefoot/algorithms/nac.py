@@ -287,6 +287,7 @@ def _targets(
     # While every reward is the same, the targets' own spread is only the critic's noise.
     least_std = masked_mean(jnp.abs(steps.reward), steps.valid)
     rescaled = critic.with_gains_for(steps.features, steps.valid)
+    rescaled = rescaled.with_first_actions(fresh.action, fresh.valid)
     rescaled = rescaled.in_units_of(target, least_std, values.valid)
     rescaled = rescaled.raised_by(masked_mean(target - values.taken, values.valid))
     minibatches = nac.parts.regression.minibatches(

@@ -5,6 +5,7 @@ plus the outputs of the options that were taken. A policy's choices are independ
 all that its gradient needs, and the mean over any number of choices is exact.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,10 +25,12 @@ from surefoot.policies.distributions import Distribution, parts_of
 from surefoot.policies.layers import Dense
 from surefoot.policies.networks import Network
 from surefoot.policies.normalizer import compressed
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.policy import Actor, Policy, initial_log_std
 
 _MEMBERS = 2
 _ACTION_GAIN = 2.0  # gives a bounded action about the spread of a standardized observation
+_LEAST_SPREAD, _NARROW, _WIDE = 0.005, 0.4, 2.5  # of actions, in a new policy's stds
+_MIN_ROWS = 32
 _MAX_PREDICTED = 128
 _NEW_TARGETS_SHARE, _NEW_GAINS_SHARE = 0.1, 0.02
 # Of an output's weights. Larger ones magnify each step's noise, so that old errors never shrink.
@@ -79,6 +82,9 @@ class QCritic:
     gains: Float[Array, " numbers"]
     """Below 1 for an observed number that seldom leaves its usual value. Standardizing makes its
     rare values large, and the critic would fit its targets' noise with them."""
+    action_origin: Float[Array, " continuous"]
+    action_gains: Float[Array, " continuous"]
+    """A clone's actions may span a sliver of their range, in which Q could not tell them apart."""
     actions: Actions = static()
     predicted: int = static()
     """How many observed numbers have an output that predicts their change. That teaches the hidden
@@ -94,7 +100,9 @@ class QCritic:
             for _ in range(_MEMBERS)
         )
         gains = host_zeros(observations.box_size) + 1
-        return jax.device_put(cls(members, Moments.empty(), gains, actions, predicted))
+        origin = host_zeros(actions.continuous)
+        units = gains, origin, origin + _ACTION_GAIN
+        return jax.device_put(cls(members, Moments.empty(), *units, actions, predicted))
 
     def __call__(self, features: Features, action: ActionInput) -> Float[Array, "member ..."]:
         return self.targets.mean + self.targets.std * self.standardized(features, action)
@@ -123,7 +131,9 @@ class QCritic:
         self, member: Network, weighted: Features, action: ActionInput
     ) -> tuple[Float[Array, "*batch"], Float[Array, "*batch predicted"]]:
         """One member's Q in the targets' units, and the changes that it predicts."""
-        extra = None if action.continuous is None else _ACTION_GAIN * action.continuous
+        if (extra := action.continuous) is not None:
+            rows = (None,) * (extra.ndim - 1)
+            extra = (extra - self.action_origin[rows]) * self.action_gains[rows]
         if extra is not None and not self.actions.bounded.all():
             extra = compressed(extra, 5.0)
         outputs, end = member(weighted.joined(), extra), 1 + self.actions.options
@@ -160,6 +170,21 @@ class QCritic:
     def raised_by(self, amount: Scalar) -> Self:
         """With this added to every Q. Gradient steps would take many updates to do as much."""
         return replace(self, targets=replace(self.targets, mean=self.targets.mean + amount))
+
+    def with_first_actions(self, sample: Array, valid: Bool[Array, "*rows"]) -> Self:
+        """A new critic scales those whose spread is far from that of a new policy's."""
+        if (taken := ActionInput.taken(self.actions, sample).continuous) is None:
+            return self
+        mean = masked_mean(taken, valid)
+        std = jnp.sqrt(masked_mean((taken - mean[(None,) * valid.ndim]) ** 2, valid))
+        ratio = jnp.maximum(std / math.exp(initial_log_std(len(mean))), _LEAST_SPREAD)
+        usual = ratio.clip(_NARROW, np.where(self.actions.bounded, np.inf, _WIDE))
+        is_due = (self.targets.count == 0) & (valid.sum() >= _MIN_ROWS) & (usual != ratio)
+        return replace(
+            self,
+            action_origin=jnp.where(is_due, mean, self.action_origin),
+            action_gains=jnp.where(is_due, _ACTION_GAIN * usual / ratio, self.action_gains),
+        )
 
     def with_gains_for(self, features: Features, valid: Bool[Array, "*rows"]) -> Self:
         if not len(self.gains):

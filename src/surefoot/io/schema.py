@@ -74,7 +74,7 @@ _CHILDREN: dict[type, str] = {
     StageRewards: "first recent",
     Novelty: "frequencies phases moment rarity",
     PolicyValue: "q actor",
-    QCritic: "members targets gains",
+    QCritic: "members targets gains action_origin action_gains",
     FitState: "optimizer error",
     SOAPState: "adam factors bases",
     optax.ScaleByAdamState: "count mu nu",

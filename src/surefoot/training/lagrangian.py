@@ -7,8 +7,7 @@ the cycles that the second would set off, since a policy follows λ only slowly.
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,63 +16,99 @@ from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import NonFiniteError, SettingError
 from surefoot.math.arrays import LARGEST, array_module
 
-_PROPORTIONAL, _INTEGRAL = 1.0, 20.0
+_PROPORTIONAL, _INTEGRAL = 2.0, 20.0
 # In rewards per cost. Below the first, λ changes by steps and not by factors, so it can reach zero.
 _SMALL, _LARGE = 0.2, 1000.0
-_MEMORY, _SLOW_MEMORY = 0.01, 0.02  # shares of the budget
-_MIN_EPISODES = 4
+_RATE_MEMORY, _LENGTH_MEMORIES = 0.02, (0.015, 0.1)  # as shares of the budget
+_RATE_ERROR = 0.05
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
 
 
-@dataclass
-class Multiplier:
-    limit: float
+class RecentMean(NamedTuple):
+    """An exponential average whose memory is as short as its noise allows."""
+
+    samples: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    def add(self, value: float, error: float, longest: float) -> Self:
+        """Its standard error is kept near `error` times the mean, by up to `longest` values."""
+        allowed = (error * self.mean) ** 2
+        memory = max(min(self.variance / allowed / 2, longest) if allowed else longest, 1)
+        samples, miss = self.samples + 1, value - self.mean
+        slow = 1 / min(samples, max(longest, 1))
+        variance = self.variance + slow * (miss**2 - self.variance) if self.samples else 0
+        return type(self)(samples, self.mean + miss / min(samples, memory), variance)
+
+
+class EpisodeLength(NamedTuple):
+    """A long average, which is kept within chance of a short one so that it follows a change."""
+
+    mean: float = 0.0
+    short: Any = (0.0, 0.0, 0.0)
+    """Decayed sums of 1, of the length and of its square."""
+    weight: float = 0.0
+    """Of the long average."""
+
+    def add(self, length: int, budget: float) -> Self:
+        short, long = (math.exp(-length / (each * budget)) for each in _LENGTH_MEMORIES)
+        sums = [max(short, 0.5) * total + length**power for power, total in enumerate(self.short)]
+        recent, weight = sums[1] / sums[0], long * self.weight + 1
+        error = math.sqrt(max(sums[2] / sums[0] - recent**2, 0) / sums[0])
+        mean = self.mean + (length - self.mean) / weight
+        return type(self)(min(max(mean, recent - error), recent + error), sums, weight)
+
+
+class Multiplier(NamedTuple):
     value: float = 0.0
     integral: float = 0.0
     """The value without its proportional term, over the rewards' size, so that it follows that."""
-    cost: float = 0.0
-    """The recent episodes' mean sum, and `episodes` is how many count."""
-    episodes: float = 0.0
+    rate: RecentMean = RecentMean()
+    """Of the cost in a step. It shows a change long before whole episodes would."""
     reward_size: float = 0.0
     cost_size: float = 0.0
-    """Recent sums of magnitudes over `steps`. They give λ its unit."""
-    steps: float = 0.0
+    """The recent mean magnitudes in a step, which give λ its unit."""
     was_given: bool = False
 
-    def add_steps(self, rewards: Any, costs: Any, share: float) -> None:
-        self.was_given |= not np.isnan(costs).all()
-        kept = math.exp(-share / _SLOW_MEMORY)
-        self.steps = kept * self.steps + len(rewards)
-        self.reward_size = kept * self.reward_size + float(np.abs(rewards).sum())
-        self.cost_size = kept * self.cost_size + float(np.nansum(np.abs(costs)))
+    def add(self, rewards: Any, costs: Any, share: float) -> Self:
+        was_given, costs = self.was_given or not np.isnan(costs).all(), np.nan_to_num(costs)
+        rate = self.rate.add(float(costs.mean()), _RATE_ERROR, _RATE_MEMORY / share)
+        new = min(max(share / _RATE_MEMORY, 1 / rate.samples), 1)
+        return self._replace(
+            rate=rate,
+            reward_size=(1 - new) * self.reward_size + new * float(np.abs(rewards).mean()),
+            cost_size=(1 - new) * self.cost_size + new * float(np.abs(costs).mean()),
+            was_given=was_given,
+        )
 
-    def add_episodes(self, sums: list[float], memory: float) -> None:
-        self.episodes = self.episodes * math.exp(-len(sums) / memory) + len(sums)
-        self.cost += (sum(sums) - len(sums) * self.cost) / self.episodes
-
-    def steer(self, share: float) -> None:
-        target = self.limit - _MARGIN * abs(self.limit)
-        if not (self.episodes and self.cost_size and (size := abs(self.cost) + abs(target))):
-            return
-        excess, unit = 2 * (self.cost - target) / size, self.steps / self.cost_size
+    def steered(self, limit: float, length: float, share: float) -> Self:
+        """`length` is an episode's."""
+        cost, target = self.rate.mean * length, limit - _MARGIN * abs(limit)
+        if not (self.cost_size and length):
+            return self
+        # The slower average sets the scale, or noise in the faster one would bias the integral.
+        excess = 2 * (cost - target) / (self.cost_size * length + abs(target))
+        excess, unit = min(max(excess, -2), 2), 1 / max(self.cost_size, abs(target) / length)
 
         def moved(value: float, exponent: float) -> float:
             small, most = _SMALL * unit, max(_LARGE * unit, value)
             return min(max((value + small) * math.exp(exponent) - small, 0), most)
 
-        self.integral = moved(self.integral, _INTEGRAL * share * excess)
-        reward = self.reward_size / self.steps or 1
-        self.value = reward * moved(self.integral, _PROPORTIONAL * excess)
+        integral = moved(self.integral, min(_INTEGRAL * share, 1) * excess)
+        value = (self.reward_size or 1) * moved(integral, _PROPORTIONAL * math.tanh(excess))
+        return self._replace(value=value, integral=integral)
 
 
 class Lagrangian:
     def __init__(self, limits: Mapping[str, float]) -> None:
-        self._multipliers = {key: Multiplier(limit) for key, limit in limits.items()}
+        self._limits, self._length = limits, EpisodeLength()
+        self._multipliers = dict.fromkeys(limits, Multiplier())
 
     @property
     def costs(self) -> dict[str, float]:
-        return {key: each.cost for key, each in self._multipliers.items()}
+        """Each one's recent sum in an episode."""
+        return {key: each.rate.mean * self._length.mean for key, each in self._multipliers.items()}
 
     def penalized(self, rows: Trajectory) -> Trajectory:
         if not self._multipliers:
@@ -89,16 +124,15 @@ class Lagrangian:
 
     def follow(self, rows: Trajectory, episodes: list[Episode], budget: float) -> None:
         """`budget` is the run's steps in all."""
-        share = min(float(rows.valid.sum()) / budget, 1 / _INTEGRAL)
+        for episode in episodes:
+            self._length = self._length.add(episode.length, budget)
+        if not (share := float(rows.valid.sum()) / budget):
+            return
         for key, each in self._multipliers.items():
-            if np.isinf(costs := np.asarray(rows.info[key][rows.valid])).any():
+            if np.isinf(costs := np.asarray(rows.info[key][rows.valid], float)).any():
                 raise NonFiniteError(f"The env gave a cost info[{key!r}] that is not finite.")
-            each.add_steps(rows.reward[rows.valid], costs, share)
-            if episodes:
-                fitting = _MEMORY * budget * len(episodes) / sum(one.length for one in episodes)
-                sums = [one.info_sums[key] for one in episodes]
-                each.add_episodes(sums, max(fitting, _MIN_EPISODES))
-            each.steer(share)
+            added = each.add(rows.reward[rows.valid], costs, share)
+            self._multipliers[key] = added.steered(self._limits[key], self._length.mean, share)
 
     def require_costs(self, episodes: int, steps: int, is_last: bool) -> None:
         is_late = is_last or (episodes >= _PATIENCE_EPISODES and steps >= _PATIENCE_STEPS)
@@ -111,13 +145,16 @@ class Lagrangian:
 
     def columns(self) -> dict[str, float | None]:
         columns: dict[str, float | None] = {}
-        for key, each in self._multipliers.items():
-            columns[f"cost/{key}"] = each.cost if each.episodes else None
-            columns[f"multiplier/{key}"] = each.value
+        for key, cost in self.costs.items():
+            columns[f"cost/{key}"] = cost if self._length.mean else None
+            columns[f"multiplier/{key}"] = self._multipliers[key].value
         return columns
 
     def snapshot(self) -> dict[str, Any]:
-        return {key: asdict(each) for key, each in self._multipliers.items()}
+        return {"length": self._length, "multipliers": self._multipliers}
 
     def restore(self, saved: Mapping[str, Any]) -> None:
-        self._multipliers = {key: Multiplier(**each) for key, each in saved.items()}
+        self._length = EpisodeLength(*saved["length"])
+        for key, fields in saved["multipliers"].items():
+            found = Multiplier(*fields)
+            self._multipliers[key] = found._replace(rate=RecentMean(*found.rate))

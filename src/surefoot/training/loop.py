@@ -151,7 +151,7 @@ class TrainingLoop:
             "best_step": self.best.step,
             "best_return": self.best.score if math.isfinite(self.best.score) else None,
             "best_excess": self.best.excess,
-            "multipliers": self._lagrangian.snapshot(),
+            "lagrangian": self._lagrangian.snapshot(),
             "warm_up": self._warm_up,
             "monitor": self.monitor and self.monitor.snapshot(),
             "replay": self._buffer and self._buffer.snapshot(),
@@ -178,7 +178,8 @@ class TrainingLoop:
         score = -math.inf if score is None else score
         self.best = Candidate(best, saved.get("best_step", 0), score, saved.get("best_excess", 0))
         self._warm_up = WarmUp(*saved.get("warm_up", ()))
-        self._lagrangian.restore(saved.get("multipliers", {}))
+        if self._limits:
+            self._lagrangian.restore(saved["lagrangian"])
         if self.monitor and saved.get("monitor"):
             self.monitor.restore(saved["monitor"], best)
         self._diagnostics = dict(saved["diagnostics"])

@@ -16,7 +16,7 @@ _SPACING = 1.01  # between totals, so that their number grows as the logarithm o
 _WINDOW_ENDS = 0.8 ** np.arange(3, -1, -1)  # as shares of the steps
 _MIN_EPISODES = 4  # in a window
 _GAINS = np.array([0.12, 0.03])  # of the range of returns: the last window's over each other one
-_UNEVEN, _DIP = 0.15, 0.05  # of that range
+_UNEVEN = 0.15  # of that range
 _FULL_LENGTH = 0.7  # of the time limit
 _LEARNED = 6  # standard errors
 _MIN_STEPS, _MIN_UNEVEN_STEPS, _STEPS_WITHOUT_LEARNING = 10_000, 50_000, 2 * defaults.STEPS
@@ -88,7 +88,7 @@ def has_levelled_off(history: Totals, time_limit: int | None) -> bool:
     # There may be more to learn where some episodes earn far more, or where longer ones would.
     is_short = time_limit and windows.step[-1] < _FULL_LENGTH * time_limit * windows.episodes[-1]
     is_uneven = stds[-2:].max() > _UNEVEN * span or (is_short and highest > 0)
-    if (is_uneven and stop - start < _MIN_UNEVEN_STEPS) or highest - levels[-1] > _DIP * span:
+    if (is_uneven and stop - start < _MIN_UNEVEN_STEPS) or highest - levels[-1] > _UNEVEN * span:
         return False
     # After a disastrous start, the range would dwarf gains that matter.
     unit = np.clip(10 * abs(highest), span / 100, span)
