@@ -21,7 +21,7 @@ from surefoot.policies.policy import Actor, Policy, initial_log_std
 _STEPS, _RATE = 3000, 5e-3
 _MINIBATCH_SIZE, _IMAGES_MINIBATCH_SIZE, _SEGMENT_STEPS = 256, 32, 32
 # As shares of the spread of the logged actions.
-_NOISE, _BOUND_MARGIN, _HUBER = 0.3, 0.05, 0.1
+_NOISE, _BOUND_MARGIN, _HUBER = 0.6, 0.02, 0.1
 _MIN_SPREAD = 0.02  # of half the range
 _SMOOTHING = 0.1  # the chance of a random legal option
 

@@ -80,7 +80,8 @@ def choose_feasible(player: Player, contest: Contest, limits: Limits) -> Choice:
     greedy = result(last, first)
     best = better(greedy, result(Choice(last.policy.sampling(True), last.step), [], True))
     for rival in contest.rivals:
-        if best.excess or (not rival.excess and rival.score > fmean(best.returns) + contest.margin):
+        is_promising = not rival.excess and rival.score > fmean(best.returns) + contest.margin
+        if best.excess or is_promising or rival.is_start:
             best = better(best, result(Choice(rival.policy, rival.step), []))
     lead = None if best is greedy else Comparison.of(best.returns, greedy.returns)
     return best.choice._replace(lead=lead)

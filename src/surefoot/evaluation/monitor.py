@@ -80,8 +80,8 @@ class Monitor:
         self._spare: EnvSource | None = None
         self.leaders: list[Candidate] = []
         """The policies that evaluated best."""
-        self.awaits_start = False
-        """Whether the policy that the run starts from is yet to be evaluated."""
+        self.start: Candidate | None = None
+        """That of a warm start. It is evaluated first, and always challenges the last iterate."""
         self.spent = 0
         """Env steps."""
         self._episodes = self._last_step = self._last_length = 0
@@ -99,7 +99,7 @@ class Monitor:
         assert not isinstance(every, str)
         if self._is_at_target(status.episode_return) and self.spent <= _USUAL_SHARE * steps:
             return steps > self._last_step
-        if self.awaits_start:
+        if self.start and not self._last_step:
             return True
         if every:
             return status.is_last or steps // every > self._last_step // every
@@ -112,7 +112,7 @@ class Monitor:
 
     def evaluate(self, status: Status) -> None:
         self._episodes = count = self._episodes or self._episodes_for(status)
-        self._last_step, self._last_score, self.awaits_start = status.steps, None, False
+        self._last_step, self._last_score = status.steps, None
         policy = self._runtime.devices.local(status.policy)
         left = int(MOST_SHARE * max(self._planned, status.steps)) - self.spent
         is_asked = self._settings.eval_every or self._is_at_target(status.episode_return)
@@ -138,17 +138,25 @@ class Monitor:
     def rivals(self, steps: int, margin: float) -> list[Candidate]:
         """The leaders that the policy of this step has not been seen to match."""
         score = self._last_score if self._last_step == steps and not self._limits else None
-        return [each for each in self.leaders if score is None or each.score > score + margin]
+        ahead = [each for each in self.leaders if score is None or each.score > score + margin]
+        return [*ahead, self.start] if self.start else ahead
 
     def snapshot(self) -> dict[str, Any]:
         counts = self.spent, self._episodes, self._last_step, self._last_length
         leaders = [(schema.named_arrays(each.policy), *each[1:]) for each in self.leaders]
-        last = {"last_score": self._last_score, "awaits_start": self.awaits_start}
-        return {"counts": counts, "leaders": leaders} | last
+        start = self.start and (schema.named_arrays(self.start.policy), *self.start[1:])
+        return {
+            "counts": counts,
+            "leaders": leaders,
+            "last_score": self._last_score,
+            "start": start,
+        }
 
     def restore(self, saved: dict[str, Any], like: Policy) -> None:
         self.spent, self._episodes, self._last_step, self._last_length = saved["counts"]
-        self._last_score, self.awaits_start = saved["last_score"], saved["awaits_start"]
+        self._last_score = saved["last_score"]
+        if start := saved["start"]:
+            self.start = Candidate(schema.filled(like, start[0]), *start[1:])
         self.leaders = [Candidate(schema.filled(like, a), *rest) for a, *rest in saved["leaders"]]
 
     def close(self) -> None:

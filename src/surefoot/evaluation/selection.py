@@ -20,6 +20,8 @@ class Candidate(NamedTuple):
     """Its return on other episodes, by which it is put forward."""
     excess: float = 0.0
     """How far it was over the run's constraints there."""
+    is_start: bool = False
+    """That of a warm start. A lead that stays in doubt is enough for it."""
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -72,6 +74,9 @@ def choose(player: Player, contest: Contest) -> Choice:
         count = 2 * len(standing)
         is_spent = count > player.settings.episodes and 2 * player.steps > spare_steps
         if not racing or is_spent or count > _MOST_EPISODES:
+            for rival, _, lead in leads:
+                if rival.is_start and lead.mean > margin:
+                    return Choice(rival.policy, rival.step, lead)
             break
         standing = extended(last.policy, standing, count)
     return last

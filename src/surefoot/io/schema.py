@@ -48,7 +48,7 @@ _CHILDREN: dict[type, str] = {
     PixelRange: "stats low scale knee",
     Moments: "count mean std",
     Network: "layers encoders lstm set_encoders",
-    SetEncoder: "item context hidden",
+    SetEncoder: "item context scores",
     CustomNetwork: "weights layers",
     Dense: "weight bias",
     Embedding: "weight",

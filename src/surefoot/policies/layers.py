@@ -1,6 +1,7 @@
 """Layers. All weights are in a `Dense` or an `Embedding`, whose Fisher matrix can be factored."""
 
 import math
+from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -11,14 +12,14 @@ from jaxtyping import Array, Bool, Float
 from surefoot.envs.observations import Items, Pixels
 from surefoot.envs.spaces import Image
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate, host_zeros
-from surefoot.math.trees import pytree, static
+from surefoot.math.trees import merge_leading_axes, pytree, static
 from surefoot.policies.normalizer import compressed
 
 _FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
 _MIN_SIDE_FOR_STRIDE_4 = 36
 _MAX_POSITIONS = 100
 _NUMBERS_IN_CACHE = 2**18
-_ITEM_WIDTH = 32
+_ITEM_UNITS, _HEADS, _SHARPNESS = 16, 4, 2.0
 
 
 @pytree
@@ -134,33 +135,41 @@ def _orthogonal(shape: tuple[int, int], gain: float, rng: np.random.Generator) -
 
 @pytree
 class SetEncoder:
-    """Two layers for each item, then their mean and their maximum, as in Deep Sets (Zaheer et al.
-    2017), and the log of the count. Each item is read beside the observation's vector."""
+    """A layer for each item, beside the observation's vector, and its mean, as in Deep Sets (Zaheer
+    et al. 2017). A few attention heads also pick out items, such as the nearest or the largest."""
 
     item: Dense
     context: Dense | None
-    hidden: Dense
+    scores: Dense
 
     @classmethod
     def create(cls, item_width: int, context_width: int, rng: np.random.Generator) -> Self:
-        item, hidden = (
-            Dense.create(n, _ITEM_WIDTH, 2**0.5, rng) for n in (item_width, _ITEM_WIDTH)
-        )
-        context = Dense.create(context_width, _ITEM_WIDTH, 1, rng) if context_width else None
-        return cls(item, context, hidden)
+        item = Dense.create(item_width, _ITEM_UNITS, math.sqrt(_ITEM_UNITS / item_width), rng)
+        context = Dense.create(context_width, _ITEM_UNITS, 1, rng) if context_width else None
+        return cls(item, context, Dense.create(_ITEM_UNITS, _HEADS, 1, rng))
 
     @property
     def outputs(self) -> int:
-        return 2 * _ITEM_WIDTH + 1
+        return _ITEM_UNITS + 1 + _HEADS * len(self.item.weight)
 
     def __call__(self, items: Items, context: Array) -> Array:
-        xp, present = array_module(items.vectors), items.present[..., None]
-        values = self.item(items.vectors)
-        if self.context:
-            values += self.context(context)[..., None, :]
-        values = xp.where(present, relu(self.hidden(relu(values))), 0)
-        count = present.astype("float32").sum(-2)
-        return concatenate([values.sum(-2) / xp.maximum(count, 1), values.max(-2), xp.log1p(count)])
+        *batch, length = items.present.shape
+        return _by_groups(self._pool, (items, context), tuple(batch), 2 * length * _ITEM_UNITS)
+
+    def _pool(self, inputs: tuple[Items, Array]) -> Array:
+        (vectors, present), context = inputs
+        xp, flags = array_module(vectors), present[..., None, :].astype("float32")
+        vectors = xp.where(present[..., None], vectors, 0)
+        units = self.item(vectors)
+        units = relu(units + self.context(context)[..., None, :] if self.context else units)
+        scores = xp.where(flags > 0, _SHARPNESS * self.scores(units).swapaxes(-1, -2), -1e30)
+        highest = scores.max(-1, keepdims=True)
+        weights = xp.exp(scores - (highest if xp is np else jax.lax.stop_gradient(highest)))
+        attended = (weights @ vectors) / weights.sum(-1, keepdims=True)
+        count = flags.sum(-1)
+        mean = (flags @ units)[..., 0, :] / xp.maximum(count, 1)
+        attended = attended.reshape(*count.shape[:-1], _HEADS * vectors.shape[-1])
+        return concatenate([mean, xp.log1p(count), attended])
 
 
 @pytree
@@ -189,29 +198,35 @@ class CNNEncoder:
         return layers, math.prod(sides) * channels
 
     def __call__(self, pixels: Pixels) -> Array:
-        batch = pixels.low.shape[:-1]
-        count, each = math.prod(batch), max(_NUMBERS_IN_CACHE // math.prod(self.image.shape), 1)
-        is_large = (
-            array_module(pixels.stored) is jnp and isinstance(count, int) and count > 2 * each
+        return _by_groups(
+            self._convolve, pixels, pixels.low.shape[:-1], math.prod(self.image.shape)
         )
-        if not (is_large and jax.default_backend() == "cpu"):
-            return self._convolve(pixels)
-
-        def in_groups(part: Array) -> Array:
-            padded = jnp.pad(part.reshape(count, -1), ((0, -count % each), (0, 0)))
-            return padded.reshape(-1, each, *part.shape[len(batch) :])
-
-        # A CPU waits on memory, not on arithmetic. So images go a few at a time, and what a
-        # gradient needs of them is computed again instead of kept.
-        images = jax.tree.map(in_groups, pixels)
-        encoded = jax.lax.map(jax.checkpoint(self._convolve, prevent_cse=False), images)
-        return encoded.reshape(-1, self.outputs)[:count].reshape(*batch, self.outputs)
 
     def _convolve(self, pixels: Pixels) -> Array:
         encoded = channels_last(self.image, pixels)
         for convolution in self.convolutions:
             encoded = convolution(encoded)
         return encoded.reshape(*encoded.shape[:-3], self.outputs)
+
+
+def _by_groups[Rows](
+    encode: Callable[[Rows], Array], rows: Rows, batch: tuple[int, ...], numbers: int
+) -> Array:
+    """A CPU waits on memory, not on arithmetic. So rows of this many numbers go a few at a time,
+    and what a gradient needs of them is computed again instead of kept."""
+    count, each = math.prod(batch), max(_NUMBERS_IN_CACHE // numbers, 1)
+    is_large = isinstance(count, int) and count > 2 * each
+    is_compiled = is_large and array_module(jax.tree.leaves(rows)[0]) is jnp
+    if not (is_compiled and jax.default_backend() == "cpu"):
+        return encode(rows)
+
+    def grouped(part: Array) -> Array:
+        shape = part.shape[len(batch) :]
+        padded = jnp.pad(part.reshape(count, math.prod(shape)), ((0, -count % each), (0, 0)))
+        return padded.reshape(len(padded) // each, each, *shape)
+
+    encoded = jax.lax.map(jax.checkpoint(encode, prevent_cse=False), jax.tree.map(grouped, rows))
+    return merge_leading_axes(encoded)[:count].reshape(*batch, -1)
 
 
 def channels_last(image: Image, pixels: Pixels) -> Array:

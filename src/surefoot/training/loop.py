@@ -123,7 +123,8 @@ class TrainingLoop:
         self._warm_up = WarmUp.of(self.state, steps_taken, self.expected_steps, self._batch)
         self._pacing.start_warm()
         if self.monitor:
-            self.monitor.awaits_start = True
+            policy = self._runtime.devices.local(self.state.policy)
+            self.monitor.start = Candidate(policy, steps_taken, 0, is_start=True)
 
     def run(self) -> Generator[UpdateResult]:
         rollout, source, left = self._rollout, self._source, self.expected_steps - self.usage.steps
