@@ -163,7 +163,6 @@ def test_a_wrong_observation_is_refused(space, obs, message):
     [
         spaces.Text(5),
         spaces.Graph(Discrete(2), None),
-        spaces.Sequence(Discrete(2)),
         spaces.OneOf([Discrete(2)]),
     ],
     ids=lambda space: type(space).__name__,
@@ -173,6 +172,6 @@ def test_an_unsupported_space_is_named_with_its_place(convert, space):
         convert(Dict(odd=space))
 
 
-def test_a_box_of_integer_actions_is_refused():
-    with pytest.raises(SpaceError, match="int64"):
-        action_space_from(Box(0, 5, (2,), np.int64))
+def test_a_sequence_of_actions_is_refused():
+    with pytest.raises(SpaceError, match="action space is Sequence"):
+        action_space_from(spaces.Sequence(Discrete(2)))

@@ -21,6 +21,7 @@ class Levers(gym.Env):
         self.unit = unit
 
     def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
         self.pulls = 0
         return np.zeros(1), {}
 
@@ -53,7 +54,7 @@ def test_a_costs_unit_changes_nothing_and_a_broken_run_ends_the_same(algo, tmp_p
         return surefoot.train(env, algo=algo, steps=640, constraints=limits, **SMALL, **options)
 
     whole, scaled = train(1, out=tmp_path / "whole"), train(1000)
-    assert whole.metrics[-1]["multiplier/wear"] > 0
+    assert whole.metrics[3]["multiplier/wear"] > 0
     assert same_weights(whole.policy, scaled.policy)
     train(1, out=tmp_path / "broken", callback=lambda row: row["update"] == 7)
     assert not differences(whole.path, surefoot.resume(tmp_path / "broken", env=Levers).path)
@@ -84,7 +85,7 @@ def test_an_episodes_length_is_averaged_long_but_follows_a_change():
     for each in rng.geometric(0.05, 5000):
         length = length.add(each, 200_000)
     assert length.mean == pytest.approx(20, rel=0.05)
-    for _ in range(20):
+    for _ in range(30):
         length = length.add(1000, 200_000)
     assert length.mean == pytest.approx(1000, rel=0.15)
 

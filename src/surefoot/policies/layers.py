@@ -214,10 +214,11 @@ def _by_groups[Rows](
 ) -> Array:
     """A CPU waits on memory, not on arithmetic. So rows of this many numbers go a few at a time,
     and what a gradient needs of them is computed again instead of kept."""
-    count, each = math.prod(batch), max(_NUMBERS_IN_CACHE // numbers, 1)
-    is_large = isinstance(count, int) and count > 2 * each
-    is_compiled = is_large and array_module(jax.tree.leaves(rows)[0]) is jnp
-    if not (is_compiled and jax.default_backend() == "cpu"):
+    count = math.prod(batch)
+    if not isinstance(count, int) or array_module(jax.tree.leaves(rows)[0]) is np:
+        return encode(rows)  # a count that is no number is an exported model's
+    each = max(_NUMBERS_IN_CACHE // numbers, 1)
+    if count <= 2 * each or jax.default_backend() != "cpu":
         return encode(rows)
 
     def grouped(part: Array) -> Array:

@@ -16,11 +16,12 @@ from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import NonFiniteError, SettingError
 from surefoot.math.arrays import LARGEST, array_module
 
-_PROPORTIONAL, _INTEGRAL = 2.0, 20.0
+_PROPORTIONAL, _INTEGRAL = 3.0, 25.0
 # In rewards per cost. Below the first, λ changes by steps and not by factors, so it can reach zero.
 _SMALL, _LARGE = 0.2, 1000.0
 _RATE_MEMORY, _LENGTH_MEMORIES = 0.02, (0.015, 0.1)  # as shares of the budget
 _RATE_ERROR = 0.05
+_SETTLING, _SLOWEST = 0.4, 0.07
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
 
@@ -109,6 +110,11 @@ class Lagrangian:
     def costs(self) -> dict[str, float]:
         """Each one's recent sum in an episode."""
         return {key: each.rate.mean * self._length.mean for key, each in self._multipliers.items()}
+
+    def actor_share(self, remaining: float) -> float:
+        """How much of its step the actor takes. At a limit it is drawn both ways, and would swing
+        from side to side if it moved faster than its cost can be measured."""
+        return min(max(remaining / _SETTLING, _SLOWEST), 1) ** 1.5 if self._limits else 1
 
     def penalized(self, rows: Trajectory) -> Trajectory:
         if not self._multipliers:

@@ -302,7 +302,8 @@ class TrainingLoop:
         trajectory = for_learning(state.policy, trajectory)
         given = state, self._lagrangian.penalized(trajectory), progress, *self._replayed(trajectory)
         moved, found = self._runtime.update(self._learn, measure, *given)
-        if (share := self._warm_up.actor_share(total_steps)) < 1:
+        share = self._lagrangian.actor_share(1 - self._pacing.schedule.at(spent))
+        if (share := share * self._warm_up.actor_share(total_steps)) < 1:
             moved = with_part_of_step(state, moved, share)
             found = {**found, "kl": share**2 * found["kl"]} if "kl" in found else found
         self._lap("learning")
