@@ -24,14 +24,14 @@ _NEAR = 0.95  # of the way from random to the best fixed budget
 
 
 def main(
-    seeds: tuple[int, ...] = (4000,),
+    seeds: tuple[int, ...] = (4000, 4001),
     results: Path = Path("runs/learning.jsonl"),
     stored_only: bool = False,
 ) -> None:
     """Print a row for each task.
 
     Args:
-        seeds: Returns and steps are their means. The rule was set on seeds below 4000.
+        seeds: Returns and steps are their means.
         results: Trials in this file are not run again.
         stored_only: Run nothing, and report the tasks whose trials the file has.
     """

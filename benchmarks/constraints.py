@@ -1,15 +1,18 @@
 """Constrained runs, beside a linear program's optimum and beside sweeps over fixed penalties."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import jax
 import numpy as np
 import scipy
+import tyro
 
 import surefoot
 from benchmarks import envs
+from benchmarks.pool import print_each
 
 _STATES, _ACTIONS, _SUCCESSORS, _ENDING = 8, 3, 3, 0.05
 _SPEED_LIMIT = 1.5
@@ -114,3 +117,16 @@ def on_task(name: str, seed: int, penalty: float | None = None, **settings: Any)
         run = surefoot.train(lambda: _Penalized(make(), key, penalty), seed=seed, **settings)
     found = surefoot.evaluate(run.policy, make, log_info=[key], **_SCORING)
     return {"return": found.mean, "cost": found.info_sums[key][0], "limit": limit}
+
+
+def main(seeds: tuple[int, ...] = tuple(range(5000, 5005))) -> None:
+    """Print a line for each run. The sweeps have only the first seed."""
+    calls = [partial(on_mdp, seed) for seed in seeds]
+    for name, task in TASKS.items():
+        calls += [partial(on_task, name, seed) for seed in seeds]
+        calls += [partial(on_task, name, seeds[0], penalty) for penalty in task.penalties]
+    print_each(calls)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

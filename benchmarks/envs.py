@@ -48,8 +48,12 @@ class _LostSales(gym.Env[Any, Any]):
         return self._due, -max(surplus, -9 * surplus), False, not self._periods_left, info
 
 
-def inventory() -> gym.Env[Any, Any]:
-    return _LostSales(gym.spaces.Box(0, 100, (1,)))
+def inventory(dtype: Any = "float32") -> gym.Env[Any, Any]:
+    return _LostSales(gym.spaces.Box(0, 100, (1,), dtype))
+
+
+def base_stock(due: Any) -> Any:
+    return [max(28 - due.sum(), 0)]
 
 
 def inventory_of_choices() -> gym.Env[Any, Any]:

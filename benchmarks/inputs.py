@@ -5,9 +5,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import tyro
 from gymnasium.spaces import Box, Dict, Sequence
 
 import surefoot
+from benchmarks.pool import print_each
 
 _MOST_PARCELS, _STEPS, _SPEED, _REACH = 50, 30, 0.2, 0.2
 _SCORING = {"episodes": 200, "seed": 1}
@@ -63,7 +65,7 @@ def on_parcels(seed: int, padded: bool, **settings: Any) -> dict[str, Any]:
     }
 
 
-def cheetah(with_velocities: bool) -> gym.Env[Any, Any]:
+def cheetah(with_velocities: bool = True) -> gym.Env[Any, Any]:
     """HalfCheetah, whose policy is to see only the positions of its joints."""
     env, sizes = gym.make("HalfCheetah-v5"), {"positions": slice(8), "velocities": slice(8, 17)}
     sizes = sizes if with_velocities else {"positions": sizes["positions"]}
@@ -77,3 +79,18 @@ def on_cheetah(seed: int, has_critic_only: bool, **settings: Any) -> dict[str, A
     keys = ["velocities"] * has_critic_only
     run = surefoot.train(partial(cheetah, has_critic_only), seed=seed, critic_only=keys, **settings)
     return {"return": run.evaluation.mean}
+
+
+def main(seeds: tuple[int, ...] = tuple(range(5000, 5005))) -> None:
+    """Print a line for each run."""
+    tasks = {on_parcels: 200_000, on_cheetah: 40_000}.items()
+    print_each(
+        partial(task, seed, flag, steps=steps)
+        for task, steps in tasks
+        for flag in (False, True)
+        for seed in seeds
+    )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,9 +1,11 @@
 """One worker process on each core."""
 
+import json
 import multiprocessing
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 
@@ -21,6 +23,16 @@ def on_every_core[Result](
         context.Pool(len(cores), _settle, (free, cache)) as pool,
     ):
         yield from pool.imap_unordered(function, jobs)
+
+
+def print_each(calls: Iterable[partial[Any]]) -> None:
+    """A line of JSON for each call, with its arguments and what it returned."""
+    for line in on_every_core(_described, calls):
+        print(line, flush=True)
+
+
+def _described(call: partial[Any]) -> str:
+    return json.dumps({"call": [call.func.__name__, *call.args], **call.keywords, **call()})
 
 
 def _settle(free_cores: Any, cache: str) -> None:

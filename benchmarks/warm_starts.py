@@ -1,10 +1,13 @@
 """Runs that start from a rule or from its logs, beside runs that start from nothing."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import tyro
 
 import surefoot
+from benchmarks.pool import print_each
 from surefoot.evaluation.baselines import random_policy
 from surefoot.user_code import Code
 
@@ -44,3 +47,20 @@ def learning_curve(
         "passed": passed,
         "scores": scores,
     }
+
+
+def main(
+    env: str = "benchmarks.envs:inventory",
+    rule: str = "benchmarks.envs:base_stock",
+    seeds: tuple[int, ...] = tuple(range(5000, 5005)),
+) -> None:
+    """Print a line for each run. `worst` is its lowest score, as a share of the way from the rule
+    to random actions, and `passed` is the step at which it first beat the rule."""
+    starts = "rule", "logs", "nothing"
+    print_each(
+        partial(learning_curve, env, rule, start, seed) for start in starts for seed in seeds
+    )
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

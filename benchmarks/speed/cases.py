@@ -23,6 +23,8 @@ def _default(env: str, algo: str = "auto", **more: Any) -> Any:
 
 
 _GYMNAX = "gymnax/CartPole-v1"
+_INVENTORY, _FROM_RULE = "benchmarks.envs:inventory", {"start_from": "benchmarks.envs:base_stock"}
+_PARCELS, _CHEETAH = "benchmarks.inputs:Parcels", "benchmarks.inputs:cheetah"
 _SEEDS = _ppo(_GYMNAX, 8, 128, 4, 4, seeds=16, steps=2**18) | {"kind": "seeds"}
 CASES = {
     "gymnax-8": Case(_ppo(_GYMNAX, 8, 128, 4, 4), 1, ("rejax",)),
@@ -49,6 +51,15 @@ CASES = {
         for algo in ("ppo", "trpo", "npg", "a2c", "reinforce")
     },
     "auto-wide": Case(_default("HalfCheetah-v5", hidden=[256, 256]), 1),
+    "constraints": Case(_default("HalfCheetah-v5", "ppo", constraints={"x_velocity": 1000}), 0.6),
+    "fractional": Case(_default(_INVENTORY), 0.6),
+    "whole": Case(_default(_INVENTORY, env_kwargs={"dtype": "int64"}), 0.6),
+    "padded": Case(_default(_PARCELS, env_kwargs={"padded": True}), 0.6),
+    "sequence": Case(_default(_PARCELS), 0.6),
+    "all-keys": Case(_default(_CHEETAH), 0.6),
+    "critic-only": Case(_default(_CHEETAH, critic_only="velocities"), 0.6),
+    "launch-cold": Case({"kind": "launch", "env": _INVENTORY}, 0),
+    "launch-rule": Case({"kind": "launch", "env": _INVENTORY, "settings": _FROM_RULE}, 0),
     "images": Case(_ppo("ALE/Pong-v5", 8, 128, 4, 4, hidden=[256]), 1, ("sb3",)),
     "masks": Case(_ppo("Taxi-v4", 8, 128, 4, 4), 0.6, ("sb3",)),
     "memory": Case(_ppo("CartPole-v1", 8, 128, 4, 4, memory=True), 1, ("sb3",)),

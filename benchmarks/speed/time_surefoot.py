@@ -27,6 +27,7 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
             steps=10**6,  # for which every version runs what is now named kfac
             eval_episodes=0,
             callback=lambda _: not found.extend(since_launch(work)),
+            **work.get("settings", {}),
         )
         return found
     if kind == "solve":

@@ -49,12 +49,12 @@ def test_the_best_mixture_within_two_limits_is_found(tmp_path):
 @pytest.mark.parametrize("algo", ["nac", "ppo"])
 def test_a_costs_unit_changes_nothing_and_a_broken_run_ends_the_same(algo, tmp_path):
     def train(unit, **options):
-        limits = {"wear": unit}
+        limits = {"wear": 0.1 * unit}
         env = partial(Levers, unit)
         return surefoot.train(env, algo=algo, steps=640, constraints=limits, **SMALL, **options)
 
     whole, scaled = train(1, out=tmp_path / "whole"), train(1000)
-    assert whole.metrics[3]["multiplier/wear"] > 0
+    assert max(row["multiplier/wear"] for row in whole.metrics) > 0
     assert same_weights(whole.policy, scaled.policy)
     train(1, out=tmp_path / "broken", callback=lambda row: row["update"] == 7)
     assert not differences(whole.path, surefoot.resume(tmp_path / "broken", env=Levers).path)

@@ -16,7 +16,6 @@ from surefoot.diagnostics.remedies import (
 )
 from surefoot.diagnostics.run_log import RunLog
 from surefoot.formatting import number
-from surefoot.settings import STARTS
 
 _LONG_KL, _EXTREME_KL, _SHORT_KL = 0.25, 3.0, 5e-4
 _NOISY = 4  # the noise scale, in batches
@@ -31,7 +30,7 @@ _LOST_SHARE = 0.1  # of the run's whole range of returns
 def no_reward_signal(log: RunLog) -> Finding | None:
     rewards, returns = log.between("reward"), log.between("episode_return")
     varies = log.between("reward_spread").any() or np.ptp(rewards) > 1e-9 * abs(rewards[0])
-    if varies or (returns.size and np.ptp(returns)) or any(map(log.settings.get, STARTS)):
+    if varies or (returns.size and np.ptp(returns)) or log.is_warm:
         return None
     steps, lengths = log.rows[-1]["step"], log.between("episode_length")
     message = (

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from surefoot.io.run_folder import Row
-from surefoot.settings import ALGORITHM_SETTINGS
+from surefoot.settings import ALGORITHM_SETTINGS, STARTS
 
 RECENT_EPISODES = 10
 """A row's `episode_return` is over at least these, once there are so many."""
@@ -79,6 +79,10 @@ class RunLog:
     @property
     def comparisons(self) -> dict[str, Any]:
         return self.outcome.get("comparisons", {})
+
+    @property
+    def is_warm(self) -> bool:
+        return any(map(self.settings.get, STARTS))
 
     @property
     def limits(self) -> dict[str, float]:

@@ -125,7 +125,8 @@ def still_improving(log: RunLog) -> Finding | None:
 def short_of_best_episodes(log: RunLog) -> Finding | None:
     """`rewards-too-rare` where most rollouts saw no reward differ, and otherwise `plateau`."""
     tops = np.unique(log.between("episode_return_max"))
-    is_judged = log.is_finished and not (log.has_reached_target or log.limits)
+    # A warm start's first return is no floor to measure from.
+    is_judged = log.is_finished and not (log.has_reached_target or log.limits or log.is_warm)
     if not is_judged or len(tops) < 2 or log.score == "reward":
         return None
     # Not the very best, which may be one freak reward.

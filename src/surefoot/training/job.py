@@ -49,18 +49,17 @@ class Job:
     @classmethod
     def saved(cls, folder: RunFolder, given: Mapping[str, object]) -> Self:
         validated(Settings, {name: value for name, value in given.items() if name != "env"})
-        folders = folder.seed_folders().values() or [folder]
-        # Once it has a checkpoint, a run no longer needs what it started from.
-        unneeded = STARTS if all(each.has_config and each.has_begun for each in folders) else ()
-        if fixed := sorted(given.keys() - ({"env", *RESUMABLE, *STARTS} - {*unneeded})):
+        config, folders = folder.read_config(), folder.seed_folders().values() or [folder]
+        starts = [name for name in STARTS if config["settings"].get(name)]
+        if fixed := sorted(given.keys() - {"env", *RESUMABLE, *starts}):
             raise SettingError(
                 f"A resumed run keeps its {fixed[0]}. To change it, train anew with start_from."
             )
-        config = folder.read_config()
+        # Once it has a checkpoint, a run no longer needs what it started from.
+        unneeded = starts if all(each.has_config and each.has_begun for each in folders) else []
         recorded = config | {"settings": config["settings"] | dict.fromkeys(unneeded)}
-        values = repeat_settings(
-            recorded, {name: given[name] for name in given.keys() - set(LIMITS)}
-        )
+        changed = {name: given[name] for name in given.keys() - {*LIMITS, *unneeded}}
+        values = repeat_settings(recorded, changed)
         env, settings = values.pop("env"), validated(Settings, values)
         usages = [Usage(*each.read_usage()) for each in folders]
         limits = new_limits(settings, given, Usage(*map(max, zip(*usages, strict=True))))

@@ -1,8 +1,8 @@
 """Constraints, as penalties on the reward whose weights are steered until the limits hold.
 
 An algorithm learns from r − Σ λ c, with a multiplier λ for each cost c. With e the cost's relative
-excess over its limit and s the share of the budget, log λ = P e + I ∫ e ds. The first term damps
-the cycles that the second would set off, since a policy follows λ only slowly.
+excess over its limit and s the share of the budget, log λ = P tanh e + I ∫ e ds. The first term
+damps the cycles that the second would set off, since a policy follows λ only slowly.
 """
 
 import math
@@ -22,6 +22,7 @@ _SMALL, _LARGE = 0.2, 1000.0
 _RATE_MEMORY, _LENGTH_MEMORIES = 0.02, (0.015, 0.1)  # as shares of the budget
 _RATE_ERROR = 0.05
 _SETTLING, _SLOWEST = 0.4, 0.07
+_UNCONSTRAINED = 0.2  # of the schedule; a policy that has no skill yet would only learn to idle
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
 
@@ -64,7 +65,9 @@ class EpisodeLength(NamedTuple):
 class Multiplier(NamedTuple):
     value: float = 0.0
     integral: float = 0.0
-    """The value without its proportional term, over the rewards' size, so that it follows that."""
+    """The value without its proportional term, over `reward_unit`."""
+    reward_unit: float = 0.0
+    """The least `reward_size` so far. If it could rise, a costly λ would feed its own growth."""
     rate: RecentMean = RecentMean()
     """Of the cost in a step. It shows a change long before whole episodes would."""
     reward_size: float = 0.0
@@ -97,8 +100,9 @@ class Multiplier(NamedTuple):
             return min(max((value + small) * math.exp(exponent) - small, 0), most)
 
         integral = moved(self.integral, min(_INTEGRAL * share, 1) * excess)
-        value = (self.reward_size or 1) * moved(integral, _PROPORTIONAL * math.tanh(excess))
-        return self._replace(value=value, integral=integral)
+        reward = min(filter(None, (self.reward_unit, self.reward_size)), default=0)
+        value = (reward or 1) * moved(integral, _PROPORTIONAL * math.tanh(excess))
+        return self._replace(value=value, integral=integral, reward_unit=reward)
 
 
 class Lagrangian:
@@ -111,10 +115,10 @@ class Lagrangian:
         """Each one's recent sum in an episode."""
         return {key: each.rate.mean * self._length.mean for key, each in self._multipliers.items()}
 
-    def actor_share(self, remaining: float) -> float:
+    def actor_share(self, spent: float) -> float:
         """How much of its step the actor takes. At a limit it is drawn both ways, and would swing
         from side to side if it moved faster than its cost can be measured."""
-        return min(max(remaining / _SETTLING, _SLOWEST), 1) ** 1.5 if self._limits else 1
+        return min(max((1 - spent) / _SETTLING, _SLOWEST), 1) ** 1.5 if self._limits else 1
 
     def penalized(self, rows: Trajectory) -> Trajectory:
         if not self._multipliers:
@@ -128,8 +132,10 @@ class Lagrangian:
         reward = xp.where(rows.valid, rows.reward - penalty, 0).clip(-LARGEST, LARGEST)
         return rows._replace(reward=reward.astype(rows.reward.dtype))
 
-    def follow(self, rows: Trajectory, episodes: list[Episode], budget: float) -> None:
-        """`budget` is the run's steps in all."""
+    def follow(
+        self, rows: Trajectory, episodes: list[Episode], budget: float, spent: float
+    ) -> None:
+        """`budget` is the run's steps in all, and `spent` the share of its schedule."""
         for episode in episodes:
             self._length = self._length.add(episode.length, budget)
         if not (share := float(rows.valid.sum()) / budget):
@@ -138,7 +144,9 @@ class Lagrangian:
             if np.isinf(costs := np.asarray(rows.info[key][rows.valid], float)).any():
                 raise NonFiniteError(f"The env gave a cost info[{key!r}] that is not finite.")
             added = each.add(rows.reward[rows.valid], costs, share)
-            self._multipliers[key] = added.steered(self._limits[key], self._length.mean, share)
+            if spent >= _UNCONSTRAINED:
+                added = added.steered(self._limits[key], self._length.mean, share)
+            self._multipliers[key] = added
 
     def require_costs(self, episodes: int, steps: int, is_last: bool) -> None:
         is_late = is_last or (episodes >= _PATIENCE_EPISODES and steps >= _PATIENCE_STEPS)

@@ -277,7 +277,8 @@ class TrainingLoop:
         episodes = [each for each in self._tracker.add(rows) if not each.abandoned]
         self.metrics.add_episodes(episodes)
         if self._limits:
-            self._lagrangian.follow(rows, episodes, self._planned_steps)
+            spent = self._pacing.schedule.at(self.done)
+            self._lagrangian.follow(rows, episodes, self._planned_steps, spent)
             self._lagrangian.require_costs(self.metrics.episodes, self.usage.steps, self.done >= 1)
         self._lap("collecting")
         return rows, episodes
@@ -302,7 +303,7 @@ class TrainingLoop:
         trajectory = for_learning(state.policy, trajectory)
         given = state, self._lagrangian.penalized(trajectory), progress, *self._replayed(trajectory)
         moved, found = self._runtime.update(self._learn, measure, *given)
-        share = self._lagrangian.actor_share(1 - self._pacing.schedule.at(spent))
+        share = self._lagrangian.actor_share(self._pacing.schedule.at(spent))
         if (share := share * self._warm_up.actor_share(total_steps)) < 1:
             moved = with_part_of_step(state, moved, share)
             found = {**found, "kl": share**2 * found["kl"]} if "kl" in found else found

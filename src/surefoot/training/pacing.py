@@ -29,12 +29,12 @@ class Schedule(NamedTuple):
 class Pacing:
     def __init__(self, settings: Settings, batch: int, time_limit: int | None = None) -> None:
         self.budget, self._batch = Budget.of(settings), batch
-        self.schedule = Schedule()
+        self.schedule = self._first = Schedule()
         self._auto = AutoBudget(time_limit) if settings.steps == AUTO_STEPS else None
         self._plan(Usage())
 
     def start_warm(self) -> None:
-        self.schedule = Schedule(value=_WARM_START)
+        self.schedule = self._first = Schedule(value=_WARM_START)
 
     def progress(self, spent: float, after: Usage) -> Progress:
         """For an update that began at this share of the budget."""
@@ -48,7 +48,8 @@ class Pacing:
 
     def snapshot(self) -> dict[str, Any]:
         auto = self._auto and asdict(self._auto)
-        return {"budget": self.budget, "schedule": self.schedule, "auto_budget": auto}
+        schedules = {"schedule": self.schedule, "first_schedule": self._first}
+        return schedules | {"budget": self.budget, "auto_budget": auto}
 
     def restore(self, saved: dict[str, Any], usage: Usage) -> None:
         """Under a new budget, schedules go to where they would be had it been the first."""
@@ -59,7 +60,8 @@ class Pacing:
             self._auto.history = [Totals(usage.steps)] * 2
             self._plan(usage)
         is_same = self.budget == Budget(*saved["budget"])
-        self.schedule = Schedule(*saved["schedule"]) if is_same else Schedule()
+        self._first = Schedule(*saved.get("first_schedule", ()))
+        self.schedule = Schedule(*saved["schedule"]) if is_same else self._first
 
     def _plan(self, usage: Usage) -> None:
         if self._auto is None:

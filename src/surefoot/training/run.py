@@ -84,14 +84,21 @@ class SeedRun:
                 policy, step, lead = assessment.choice
                 chosen = chosen_content(policy, step) if lead else None
                 folder.write_summary(run.summary(), assessment.behaviour, chosen)
-        for key in self._settings.log_info:
-            if all(row[f"info_per_step/{key}"] is None for row in self._rows):
-                warnings.warn(f"log_info: the env's info never had {key!r}.", stacklevel=1)
+        self._warn_of_missing_keys(run)
         return run
 
     def so_far(self) -> Run | None:
         """What there is of it, however it has ended. None before the first update."""
         return self._finished or (self._result(None) if self._rows else None)
+
+    def _warn_of_missing_keys(self, run: Run) -> None:
+        for key in self._settings.log_info:
+            if all(row[f"info_per_step/{key}"] is None for row in self._rows):
+                warnings.warn(f"log_info: the env's info never had {key!r}.", stacklevel=1)
+        for key in run.constraints if run.log.has_own_eval_env else ():
+            if run.evaluation and run.evaluation.info[key] is None:
+                message = f"constraints: the evaluation env's info never had {key!r}."
+                warnings.warn(f"{message} Its sum there counts as 0.", stacklevel=1)
 
     def _restore(self, folder: RunFolder) -> None:
         saved, plan = folder.read_checkpoint(), self._context.plan
