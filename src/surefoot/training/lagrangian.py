@@ -1,7 +1,7 @@
 """Constraints, as penalties on the reward whose weights are steered until the limits hold.
 
 An algorithm learns from r − Σ λ c, with a multiplier λ for each cost c. With e the cost's relative
-excess over its limit and s the share of the budget, log λ = P tanh e + I ∫ e ds. The first term
+excess over its limit and s the share of the budget, log λ = P e + I ∫ e ds. The first term
 damps the cycles that the second would set off, since a policy follows λ only slowly.
 """
 
@@ -17,6 +17,8 @@ from surefoot.errors import NonFiniteError, SettingError
 from surefoot.math.arrays import LARGEST, array_module
 
 _PROPORTIONAL, _INTEGRAL = 3.0, 25.0
+# A sudden, heavy penalty would cost a policy its skill.
+_MOST_PROPORTIONAL, _MOST_INTEGRATED = 0.25, 0.6
 # In rewards per cost. Below the first, λ changes by steps and not by factors, so it can reach zero.
 _SMALL, _LARGE = 0.2, 1000.0
 _RATE_MEMORY, _LENGTH_MEMORIES = 0.02, (0.015, 0.1)  # as shares of the budget
@@ -25,6 +27,10 @@ _SETTLING, _SLOWEST = 0.4, 0.07
 _UNCONSTRAINED = 0.2  # of the schedule; a policy that has no skill yet would only learn to idle
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
+
+
+def _clipped(value: float, most: float) -> float:
+    return min(max(value, -most), most)
 
 
 class RecentMean(NamedTuple):
@@ -93,15 +99,19 @@ class Multiplier(NamedTuple):
             return self
         # The slower average sets the scale, or noise in the faster one would bias the integral.
         excess = 2 * (cost - target) / (self.cost_size * length + abs(target))
-        excess, unit = min(max(excess, -2), 2), 1 / max(self.cost_size, abs(target) / length)
+        unit = 1 / max(self.cost_size, abs(target) / length)
 
         def moved(value: float, exponent: float) -> float:
             small, most = _SMALL * unit, max(_LARGE * unit, value)
             return min(max((value + small) * math.exp(exponent) - small, 0), most)
 
-        integral = moved(self.integral, min(_INTEGRAL * share, 1) * excess)
+        integral = moved(
+            self.integral, min(_INTEGRAL * share, 1) * _clipped(excess, _MOST_INTEGRATED)
+        )
         reward = min(filter(None, (self.reward_unit, self.reward_size)), default=0)
-        value = (reward or 1) * moved(integral, _PROPORTIONAL * math.tanh(excess))
+        value = (reward or 1) * moved(
+            integral, _PROPORTIONAL * _clipped(excess, _MOST_PROPORTIONAL)
+        )
         return self._replace(value=value, integral=integral, reward_unit=reward)
 
 
