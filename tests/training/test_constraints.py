@@ -42,7 +42,7 @@ def test_the_best_mixture_within_two_limits_is_found(tmp_path):
     for key, found in run.constraints.items():
         assert found.low < found.mean == pytest.approx(limits[key], rel=0.12)
         assert run.summary()["constraints"][key]["high"] == found.high
-    surefoot.report(tmp_path)
+    surefoot.report(tmp_path, out=tmp_path / "report.html")
     assert "wear in an episode" in (tmp_path / "report.html").read_text("utf-8")
 
 

@@ -126,7 +126,7 @@ def test_fine_tuning_starts_from_the_policy_and_its_critic(tmp_path):
     env = partial(identity, Box(2, 4, (1,)))
     first = surefoot.train(env, algo="kfac", steps=16_000, gamma=0.5, out=tmp_path)
     tuned = surefoot.train(
-        env, steps=16_000, gamma=0.5, start_from=tmp_path, callback=lambda _: True
+        env, algo="kfac", steps=16_000, gamma=0.5, start_from=tmp_path, callback=lambda _: True
     )
     assert tuned.evaluation.mean > 9
     assert tuned.metrics[0]["explained_variance"] != 0

@@ -80,6 +80,7 @@ class Multiplier(NamedTuple):
     cost_size: float = 0.0
     """The recent mean magnitudes in a step, which give λ its unit."""
     was_given: bool = False
+    was_positive: bool = False
 
     def add(self, rewards: Any, costs: Any, share: float) -> Self:
         was_given, costs = self.was_given or not np.isnan(costs).all(), np.nan_to_num(costs)
@@ -112,7 +113,8 @@ class Multiplier(NamedTuple):
         value = (reward or 1) * moved(
             integral, _PROPORTIONAL * _clipped(excess, _MOST_PROPORTIONAL)
         )
-        return self._replace(value=value, integral=integral, reward_unit=reward)
+        steered = self._replace(value=value, integral=integral, reward_unit=reward)
+        return steered._replace(was_positive=self.was_positive or value > 0)
 
 
 class Lagrangian:
@@ -128,7 +130,9 @@ class Lagrangian:
     def actor_share(self, spent: float) -> float:
         """How much of its step the actor takes. At a limit it is drawn both ways, and would swing
         from side to side if it moved faster than its cost can be measured."""
-        return min(max((1 - spent) / _SETTLING, _SLOWEST), 1) ** 1.5 if self._limits else 1
+        if not any(each.was_positive for each in self._multipliers.values()):
+            return 1
+        return min(max((1 - spent) / _SETTLING, _SLOWEST), 1) ** 1.5
 
     def penalized(self, rows: Trajectory) -> Trajectory:
         if not self._multipliers:
