@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Discrete
 
 import surefoot
 from benchmarks.kills import differences
-from surefoot.training.lagrangian import EpisodeLength
+from surefoot.training.lagrangian import EpisodeLength, Multiplier
 from tests.toy_envs import Counting, Faulty, JaxCounting, same_weights
 from tests.training.test_any_env import SMALL
 
@@ -88,6 +88,16 @@ def test_an_episodes_length_is_averaged_long_but_follows_a_change():
     for _ in range(30):
         length = length.add(1000, 200_000)
     assert length.mean == pytest.approx(1000, rel=0.15)
+
+
+def test_under_a_limit_of_zero_a_multiplier_holds_once_its_cost_has_gone():
+    multiplier, values = Multiplier(), []
+    for update in range(1000):
+        costs = np.arange(10.0) < (update < 100)
+        multiplier = multiplier.add(np.ones(10), costs * 1.0, 1e-3).steered(0, 10, 1e-3)
+        values.append(multiplier.value)
+    assert values[-1] == pytest.approx(values[400], rel=0.01)
+    assert 1 < values[-1] < 1000
 
 
 def nan_cost():

@@ -49,6 +49,7 @@ class Job:
     @classmethod
     def saved(cls, folder: RunFolder, given: Mapping[str, object]) -> Self:
         validated(Settings, {name: value for name, value in given.items() if name != "env"})
+        given = {name: value for name, value in given.items() if value is not None}
         config, folders = folder.read_config(), folder.seed_folders().values() or [folder]
         starts = [name for name in STARTS if config["settings"].get(name)]
         if fixed := sorted(given.keys() - {"env", *RESUMABLE, *starts}):

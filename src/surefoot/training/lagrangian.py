@@ -25,6 +25,7 @@ _RATE_MEMORY, _LENGTH_MEMORIES = 0.02, (0.015, 0.1)  # as shares of the budget
 _RATE_ERROR = 0.05
 _SETTLING, _SLOWEST = 0.4, 0.07
 _UNCONSTRAINED = 0.2  # of the schedule; a policy that has no skill yet would only learn to idle
+_VANISHED = 0.05  # of a cost's peak; under a limit of zero, λ would otherwise rise for ever
 _MARGIN = 0.01  # of the limit, so that chance alone does not leave half of all runs over it
 _PATIENCE_EPISODES, _PATIENCE_STEPS = 10, 2000
 
@@ -79,6 +80,7 @@ class Multiplier(NamedTuple):
     reward_size: float = 0.0
     cost_size: float = 0.0
     """The recent mean magnitudes in a step, which give λ its unit."""
+    peak_cost_size: float = 0.0
     was_given: bool = False
     was_positive: bool = False
 
@@ -86,10 +88,13 @@ class Multiplier(NamedTuple):
         was_given, costs = self.was_given or not np.isnan(costs).all(), np.nan_to_num(costs)
         rate = self.rate.add(float(costs.mean()), _RATE_ERROR, _RATE_MEMORY / share)
         new = min(max(share / _RATE_MEMORY, 1 / rate.samples), 1)
+        cost_size = (1 - new) * self.cost_size + new * float(np.abs(costs).mean())
+        peak = max(self.peak_cost_size, cost_size)
         return self._replace(
             rate=rate,
             reward_size=(1 - new) * self.reward_size + new * float(np.abs(rewards).mean()),
-            cost_size=(1 - new) * self.cost_size + new * float(np.abs(costs).mean()),
+            cost_size=cost_size,
+            peak_cost_size=peak,
             was_given=was_given,
         )
 
@@ -99,20 +104,19 @@ class Multiplier(NamedTuple):
         if not (self.cost_size and length):
             return self
         # The slower average sets the scale, or noise in the faster one would bias the integral.
-        excess = 2 * (cost - target) / (self.cost_size * length + abs(target))
-        unit = 1 / max(self.cost_size, abs(target) / length)
+        size = self.cost_size if target else max(self.cost_size, _VANISHED * self.peak_cost_size)
+        excess = 2 * (cost - target) / (size * length + abs(target))
+        unit = 1 / max(size, abs(target) / length)
 
         def moved(value: float, exponent: float) -> float:
             small, most = _SMALL * unit, max(_LARGE * unit, value)
             return min(max((value + small) * math.exp(exponent) - small, 0), most)
 
-        integral = moved(
-            self.integral, min(_INTEGRAL * share, 1) * _clipped(excess, _MOST_INTEGRATED)
-        )
+        rate = min(_INTEGRAL * share, 1)
+        integral = moved(self.integral, rate * _clipped(excess, _MOST_INTEGRATED))
         reward = min(filter(None, (self.reward_unit, self.reward_size)), default=0)
-        value = (reward or 1) * moved(
-            integral, _PROPORTIONAL * _clipped(excess, _MOST_PROPORTIONAL)
-        )
+        damping = _PROPORTIONAL * _clipped(excess, _MOST_PROPORTIONAL)
+        value = (reward or 1) * moved(integral, damping)
         steered = self._replace(value=value, integral=integral, reward_unit=reward)
         return steered._replace(was_positive=self.was_positive or value > 0)
 
