@@ -71,12 +71,15 @@ def test_episodes_are_those_of_a_plain_loop(seed, length):
     ended, no = rng.random((12, 3)) < 0.3, np.zeros((12, 3), bool)
     logged[logged < 6] = np.nan
     expected, sums, ages, last = [], [0] * 3, [0] * 3, [{}] * 3
+    totals = np.zeros(3)
     for time, copy in np.ndindex(12, 3):
         sums[copy], ages[copy] = sums[copy] + reward[time, copy], ages[copy] + 1
         last[copy] = last[copy] if np.isnan(logged[time, copy]) else {"x": logged[time, copy]}
+        totals[copy] += np.nan_to_num(logged[time, copy])
         if ended[time, copy]:
-            expected.append((copy, 3 * time + 3, sums[copy], ages[copy], False, last[copy]))
-            sums[copy], ages[copy], last[copy] = 0, 0, {}
+            info = last[copy], {"x": totals[copy]}
+            expected.append((copy, 3 * time + 3, sums[copy], ages[copy], False, *info))
+            sums[copy], ages[copy], last[copy], totals[copy] = 0, 0, {}, 0
     rows, tracker = (
         Trajectory((), no, reward, (), ended, no, no, ~no, {"x": logged}),
         EpisodeTracker(3),
