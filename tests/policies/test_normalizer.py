@@ -11,7 +11,7 @@ from scipy.stats import zscore
 
 from surefoot.math.running_stats import RunningStats
 from surefoot.policies.layers import channels_last
-from surefoot.training.normalizer_pace import pace_for
+from surefoot.training.observing import pace_for
 from tests.toy_envs import new_policy, observing
 
 LARGEST = float(np.finfo(np.float32).max)

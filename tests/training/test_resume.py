@@ -9,6 +9,7 @@ from gymnasium.spaces import Box, Discrete
 import surefoot
 from benchmarks.kills import differences, killed_and_resumed
 from surefoot.io import recorder
+from tests.envs.test_sequences import JOBS
 from tests.spaces import Sampling
 from tests.toy_envs import Counting, JaxIdentity, identity, same_weights
 from tests.training.test_any_env import EVERYTHING_DONE, EVERYTHING_SEEN, SMALL
@@ -23,6 +24,10 @@ CASES = {
         {"algo": "ppo", "memory": True},
     ),
     "replay": ("Pendulum-v1", {"algo": "nac"}),
+    "sequences, critic_only and whole actions": (
+        partial(Sampling, JOBS, Box(0, 9, (2,), np.int64)),
+        {"algo": "nac", "critic_only": "time"},
+    ),
     "exact": (surefoot.tabular.short_corridor(), {"algo": "reinforce"}),
 }
 

@@ -16,8 +16,8 @@ from surefoot.algorithms.step_size import MeasuredKL, SearchLine
 from surefoot.collectors.collector import Noise
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import Features
+from surefoot.policies.actor import Actor
 from surefoot.policies.distributions import Distribution
-from surefoot.policies.policy import Actor
 
 __all__ = [  # noqa: RUF022 (in the order of the API reference)
     "Algorithm", "Trajectory", "Progress", "Traits", "Task", "Executor", "Noise", "Replay",

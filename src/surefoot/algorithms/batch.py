@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, Scalar, Shaped
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.observations import Features
 from surefoot.math.statistics import masked_mean, masked_rms, safe_divide, t_statistic
+from surefoot.policies.actor import Actor
 from surefoot.policies.distributions import Gaussian
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.policy import Policy
 
 
 class Batch(NamedTuple):

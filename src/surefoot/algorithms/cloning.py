@@ -13,10 +13,11 @@ from jaxtyping import Array, Bool, Float, Int, Scalar
 
 from surefoot.envs.observations import StoredObs
 from surefoot.math.trees import take
+from surefoot.policies.actor import Actor, initial_log_std
 from surefoot.policies.distributions import MASKED, parts_of
 from surefoot.policies.layers import Dense
 from surefoot.policies.networks import Network
-from surefoot.policies.policy import Actor, Policy, initial_log_std
+from surefoot.policies.policy import Policy
 
 _STEPS, _RATE = 3000, 5e-3
 _MINIBATCH_SIZE, _IMAGES_MINIBATCH_SIZE, _SEGMENT_STEPS = 256, 32, 32

@@ -27,7 +27,7 @@ from surefoot.algorithms.q_gradient import ActionSlopes
 from surefoot.algorithms.q_regression import ActionValues
 from surefoot.algorithms.returns import PerStep
 from surefoot.math.statistics import explained_variance, masked_mean, safe_divide
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 
 
 class CriticCheck(NamedTuple):

@@ -9,8 +9,8 @@ from jaxtyping import Array, Float, Scalar, ScalarLike
 from surefoot.collectors.collector import Noise
 from surefoot.envs.actions import Actions
 from surefoot.math.arrays import broadcast_rows
+from surefoot.policies.actor import initial_log_std
 from surefoot.policies.distributions import Distribution, Gaussian, Mixed
-from surefoot.policies.policy import initial_log_std
 
 # First bonuses, beside advantages of unit spread.
 _BOX_BONUS = 0.02

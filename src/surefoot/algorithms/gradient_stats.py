@@ -15,7 +15,7 @@ from surefoot.algorithms.protocol import Diagnostics
 from surefoot.algorithms.returns import Flags, PerStep, earlier_sum
 from surefoot.math import trees
 from surefoot.math.statistics import safe_divide
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 
 GROUP_AXIS = "group"
 

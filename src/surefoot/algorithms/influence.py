@@ -14,8 +14,9 @@ from jaxtyping import Array, Float, Scalar
 from surefoot.algorithms.batch import Transitions
 from surefoot.algorithms.returns import PerStep
 from surefoot.math.statistics import safe_divide
+from surefoot.policies.actor import Actor
 from surefoot.policies.distributions import parts_of
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.policy import Policy
 
 _PROJECTIONS = 8
 _LAGS = (0, 1, 2, 4, 8)

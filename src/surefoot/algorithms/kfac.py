@@ -29,8 +29,8 @@ from surefoot.algorithms.protocol import Task
 from surefoot.algorithms.single_step import SingleStepAlgorithm
 from surefoot.envs.observations import Features
 from surefoot.math.trees import merge_leading_axes, pytree, take
+from surefoot.policies.actor import Actor
 from surefoot.policies.layers import Dense, Embedding
-from surefoot.policies.policy import Actor
 
 _NEW_FACTORS_SHARE = 0.3
 _LOG_STD_FISHER = 2.0  # exact for a Gaussian

@@ -41,7 +41,8 @@ from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.math import trees
 from surefoot.math.statistics import masked_mean
-from surefoot.policies.policy import Actor, Policy, initial_log_std
+from surefoot.policies.actor import Actor, initial_log_std
+from surefoot.policies.policy import Policy
 
 _SEGMENT_STEPS, _MINIBATCH_SIZE, _ACTOR_STATES = 16, 128, 256
 _RECENCY, _WINDOW = 3.0, 0.5

@@ -12,7 +12,7 @@ from surefoot.algorithms.batch import Batch
 from surefoot.algorithms.parts import Direction, StepContext
 from surefoot.algorithms.protocol import Task
 from surefoot.algorithms.single_step import SingleStepAlgorithm
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from surefoot.algorithms.critics import Critic
 from surefoot.algorithms.protocol import Diagnostics, Progress
 from surefoot.algorithms.returns import PerStep
 from surefoot.math import trees
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 
 type Step = tuple[Actor, Any, Diagnostics]
 

@@ -15,7 +15,7 @@ from surefoot.algorithms.returns import PerStep, discounted_sum, leave_one_out_m
 from surefoot.algorithms.single_step import SingleStepAlgorithm
 from surefoot.errors import SettingError
 from surefoot.math.statistics import explained_variance
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 from surefoot.settings import Baseline, ExplorationName, Weighting
 
 

@@ -34,8 +34,9 @@ from surefoot.algorithms.rewards import RewardRange
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.errors import SettingError
 from surefoot.math import trees
+from surefoot.policies.actor import Actor
 from surefoot.policies.custom_network import build_module
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.policy import Policy
 from surefoot.settings import ALGORITHM_SETTINGS
 from surefoot.user_code import Code
 

@@ -18,7 +18,7 @@ from surefoot.algorithms.protocol import Task
 from surefoot.algorithms.step_size import SearchLine
 from surefoot.errors import SettingError
 from surefoot.math import trees
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 from surefoot.user_code import parameters_of
 
 type Loss = Callable[..., Array]

@@ -21,11 +21,12 @@ from surefoot.envs.observations import Features
 from surefoot.math.arrays import host_zeros
 from surefoot.math.statistics import Moments, masked_mean, safe_divide
 from surefoot.math.trees import pytree, static
+from surefoot.policies.actor import Actor, initial_log_std
 from surefoot.policies.distributions import Distribution, parts_of
 from surefoot.policies.layers import Dense
 from surefoot.policies.networks import Network
 from surefoot.policies.normalizer import compressed
-from surefoot.policies.policy import Actor, Policy, initial_log_std
+from surefoot.policies.policy import Policy
 
 _MEMBERS = 2
 _ACTION_GAIN = 2.0  # gives a bounded action about the spread of a standardized observation

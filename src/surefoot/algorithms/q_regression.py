@@ -17,8 +17,8 @@ from surefoot.algorithms.soap import SOAPState
 from surefoot.envs.observations import Features
 from surefoot.math import trees
 from surefoot.math.statistics import masked_mean, safe_divide
+from surefoot.policies.actor import Actor
 from surefoot.policies.networks import Network
-from surefoot.policies.policy import Actor
 
 STEPS_IN_GROUP = 4
 """Only the last gradient of a group enters the optimizer's factors."""

@@ -17,7 +17,7 @@ from surefoot.algorithms.q_gradient import ActionSlopes, Temperatures
 from surefoot.algorithms.single_step import SingleStepState
 from surefoot.algorithms.step_size import FixedKL, MeasuredKL, SearchLine, StepRule
 from surefoot.math.statistics import safe_divide
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 
 _LOG_STD_RATE, _LOG_STD_KL_SHARE = 0.02, 0.05
 _LOG_STD_RANGE = (-7.0, 0.5)

@@ -20,7 +20,7 @@ from surefoot.algorithms.step_size import SearchLine, StepRule
 from surefoot.collectors.collector import Noise
 from surefoot.envs.actions import Actions
 from surefoot.errors import SettingError
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 from surefoot.settings import ExplorationName, StepRuleName
 
 _INITIAL_KL = 0.06

@@ -14,7 +14,7 @@ from surefoot.algorithms.parts import StepContext
 from surefoot.algorithms.protocol import Diagnostics
 from surefoot.math import trees
 from surefoot.math.statistics import safe_divide
-from surefoot.policies.policy import Actor
+from surefoot.policies.actor import Actor
 from surefoot.theory import balanced_formula
 
 _KL_TOLERANCE = 0.03

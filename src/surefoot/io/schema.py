@@ -32,11 +32,12 @@ from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.spaces import Box, Discrete, Group, Image, ItemSequence, Space
 from surefoot.math.statistics import Moments
 from surefoot.math.trees import from_arrays, to_arrays
+from surefoot.policies.actor import Actor
 from surefoot.policies.custom_network import CustomNetwork
 from surefoot.policies.layers import LSTM, CNNEncoder, Convolution, Dense, Embedding, SetEncoder
 from surefoot.policies.networks import Network
 from surefoot.policies.normalizer import Normalizer, PixelRange, Standardizer
-from surefoot.policies.policy import Actor, Policy, Privileged
+from surefoot.policies.policy import Policy, Privileged
 
 # A name for each field that holds arrays, in the order of the fields.
 _CHILDREN: dict[type, str] = {

@@ -1,6 +1,5 @@
 """From a raw observation to an action, normalizer included."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace
@@ -19,50 +18,14 @@ from surefoot.envs.observations import MASK_KEY, Features, Observations, StoredO
 from surefoot.envs.sources import EnvSpec
 from surefoot.envs.spaces import Group
 from surefoot.errors import SettingError, SpaceError
-from surefoot.math.arrays import array_module, host_zeros
+from surefoot.math.arrays import host_zeros
 from surefoot.math.running_stats import USUAL_PACE, Pace
 from surefoot.math.trees import pytree, static
+from surefoot.policies.actor import Actor, initial_log_std
 from surefoot.policies.custom_network import CustomNetwork
-from surefoot.policies.distributions import MASKED, Categorical, Distribution, Gaussian, Mixed
 from surefoot.policies.networks import Activation, Network
 from surefoot.policies.normalizer import Normalizer, Standardizer
 from surefoot.user_code import Code
-
-
-def initial_log_std(size: int) -> float:
-    """std = size^(−2/3). Noise spans one action's range, and shrinks so as not to drown many."""
-    return -2 / 3 * math.log(size)
-
-
-@pytree
-class Actor:
-    """A pytree of the trainable weights. Call it on `Features` for the action distribution."""
-
-    network: Network | CustomNetwork
-    log_std: Float[Array, " continuous"] | None
-    """None where no action is continuous."""
-    actions: Actions = static()
-
-    def __call__(self, features: Features) -> Distribution:
-        return self._distribution(self.network(features), features.mask)
-
-    def step(self, features: Features) -> tuple[Distribution, Array | None]:
-        """The distribution at one time step, and the next memory."""
-        outputs, memory = self.network.step(features)
-        return self._distribution(outputs, features.mask), memory
-
-    def _distribution(self, outputs: Array, mask: Array | None) -> Distribution:
-        """`outputs` are a mean for each continuous element, then a logit for each option."""
-        actions, size = self.actions, self.actions.continuous
-        if self.log_std is not None and not actions.choices:
-            return Gaussian(outputs, self.log_std)
-        logits = outputs[..., size:] if size else outputs
-        if mask is not None:
-            logits = array_module(logits).where(mask, logits, MASKED)
-        categorical = Categorical(actions.by_choice(logits, MASKED))
-        if self.log_std is None:
-            return categorical
-        return Mixed(Gaussian(outputs[..., :size], self.log_std), categorical)
 
 
 class PolicyInput(NamedTuple):
@@ -235,6 +198,11 @@ class Policy:
         """Normalize observations, as a `Trajectory` stores them, for the actor and the critic."""
         own, *more = (normalizer(*part) for normalizer, *part in self._parts(obs))
         return own._replace(mask=mask, memory=memory, privileged=more[0] if more else None)
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        """The fields that follow what training has seen, and are not trained."""
+        return {name: getattr(self, name) for name in ("normalizer", "privileged", "saw_masks")}
 
     def visible(self, obs: StoredObs) -> StoredObs:
         """Without the `critic_only` leaves."""

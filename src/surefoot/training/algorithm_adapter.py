@@ -62,8 +62,7 @@ def initial_state(
 def for_learning(policy: Policy, trajectory: Trajectory) -> Trajectory:
     """In float32, as algorithms work, with no two distinct observations made one by rounding."""
     if isinstance(trajectory.reward, np.ndarray):
-        normalizer, privileged = jax.device_get((policy.normalizer, policy.privileged))
-        policy = replace(policy, normalizer=normalizer, privileged=privileged)
+        policy = replace(policy, **jax.device_get(policy.statistics))
         reward = trajectory.reward.clip(-LARGEST, LARGEST).astype(np.float32)
         trajectory = trajectory._replace(reward=reward)
     elif not (policy.shifts or trajectory.reward.dtype != np.float32):

@@ -1,6 +1,5 @@
 """The training loop: collect a rollout, check it, update the algorithm's state, and log a row."""
 
-import math
 import warnings
 from collections.abc import Generator, Mapping
 from concurrent.futures import Future
@@ -41,13 +40,13 @@ from surefoot.training.exact import ExactValues
 from surefoot.training.imitation import as_rollout, imitating
 from surefoot.training.lagrangian import Lagrangian
 from surefoot.training.metrics import Metrics
-from surefoot.training.normalizer_pace import pace_for
+from surefoot.training.observing import observing, pace_for
 from surefoot.training.pacing import Pacing
+from surefoot.training.peak import Peak
 from surefoot.training.plan import Plan
 from surefoot.training.warm_start import WarmStart, WarmUp
 
 _MEASURE_EVERY = 6  # updates
-_SAMPLED_NUMBERS, _MIN_SAMPLED_ROWS = 2**18, 16  # of a rollout, for the normalizer
 
 
 type _Update = tuple[Any, Mapping[str, object]]
@@ -79,8 +78,7 @@ class TrainingLoop:
         self._learn = staged(plan.algorithm).update
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
         self.state = runtime.devices.place(initial_state(plan, warm_start))
-        self.best = Candidate(self.state.policy, 0, -math.inf)
-        """The policy that was acting when the training return was highest."""
+        self.peak = Peak(self.state.policy)
         self._replay: Replay | None = getattr(plan.algorithm, "replay", None)
         self._limits = plan.limits
         self._lagrangian = Lagrangian(self._limits)
@@ -148,10 +146,7 @@ class TrainingLoop:
         return {
             "policy": schema.policy_layout(self.state.policy),
             "state": schema.named_arrays(self.state),
-            "best": schema.named_arrays(self.best.policy),
-            "best_step": self.best.step,
-            "best_return": self.best.score if math.isfinite(self.best.score) else None,
-            "best_excess": self.best.excess,
+            **self.peak.snapshot(),
             "lagrangian": self._lagrangian.snapshot(),
             "warm_up": self._warm_up,
             "monitor": self.monitor and self.monitor.snapshot(),
@@ -175,14 +170,12 @@ class TrainingLoop:
         if not schema.fits(self.state, arrays):
             raise SettingError("The run's state has other shapes than this algorithm and networks.")
         self.state = self._runtime.devices.place(schema.filled(self.state, arrays))
-        best, score = schema.filled(self.best.policy, saved["best"]), saved["best_return"]
-        score = -math.inf if score is None else score
-        self.best = Candidate(best, saved.get("best_step", 0), score, saved.get("best_excess", 0))
+        self.peak.restore(saved, self.state.policy)
         self._warm_up = WarmUp(*saved.get("warm_up", ()))
         if self._limits:
             self._lagrangian.restore(saved["lagrangian"])
         if self.monitor and saved.get("monitor"):
-            self.monitor.restore(saved["monitor"], best)
+            self.monitor.restore(saved["monitor"], self.state.policy)
         self._diagnostics = dict(saved["diagnostics"])
         self.metrics.restore(saved["metrics"])
         self._tracker.restore(saved["tracker"])
@@ -298,8 +291,8 @@ class TrainingLoop:
         # A new built-in policy ignores its observations, so they can be scaled at once.
         if not number and state.policy.hidden is not None and state.policy.normalizer.is_empty:
             with np.errstate(invalid="ignore"):  # a NaN is about to be reported
-                observed = self._observed(trajectory, self._to_host(trajectory))
-            state = with_fields(state, policy=replace(state.policy, **observed))
+                policy = self._observing(state.policy, trajectory, self._to_host(trajectory))
+            state = with_fields(state, policy=policy)
         trajectory = for_learning(state.policy, trajectory)
         given = state, self._lagrangian.penalized(trajectory), progress, *self._replayed(trajectory)
         moved, found = self._runtime.update(self._learn, measure, *given)
@@ -318,21 +311,13 @@ class TrainingLoop:
         rng = generator(self.plan.settings.seed, Stream.REPLAY, self.metrics.updates)
         return [self._lagrangian.penalized(self._buffer.sample(rng))._replace(info={})]
 
-    def _observed(self, trajectory: Trajectory, rows: Any) -> dict[str, Any]:
-        """The policy's fields, with this rollout added to them."""
-        policy, devices = self.state.policy, self._runtime.devices
-        most = max(_SAMPLED_NUMBERS // self.plan.spec.observations.size, _MIN_SAMPLED_ROWS)
-        if rows.valid.any():
-            sample = devices.sample_obs(trajectory.obs, rows.valid, most)
-            counts = self._tracker.steps, self.metrics.episodes, self._rollout.num_envs
-            pace = pace_for(*counts, self.done, off_policy=self._traits.off_policy)
-            policy = policy.observing(sample, pace)
-        if not self._warm_up.actor_share(self._tracker.steps):  # it would move a standing actor
-            policy = replace(policy, normalizer=self.state.policy.normalizer)
-        has_masks = rows.mask is not None and not rows.mask.all()
-        saw_masks = np.array(has_masks or policy.saw_masks)
-        normalizers = {"normalizer": policy.normalizer, "privileged": policy.privileged}
-        return devices.place(normalizers | {"saw_masks": saw_masks})
+    def _observing(self, policy: Policy, trajectory: Trajectory, rows: Trajectory) -> Policy:
+        counts = self._tracker.steps, self.metrics.episodes, self._rollout.num_envs
+        pace = pace_for(*counts, self.done, off_policy=self._traits.off_policy)
+        observed = observing(policy, trajectory, rows, pace, self._runtime.devices)
+        if self._warm_up.actor_share(self._tracker.steps):
+            return observed
+        return replace(observed, normalizer=policy.normalizer)  # it would move a standing actor
 
     def _is_measured(self, number: int) -> bool:
         return (
@@ -356,7 +341,7 @@ class TrainingLoop:
             self._diagnostics |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
         else:
             # The algorithm sees the normalizer that acted. The rollout is added to it afterwards.
-            policy = replace(update[0].policy, **self._observed(trajectory, rows))
+            policy = self._observing(update[0].policy, trajectory, rows)
             if self._buffer and not policy.shifts_like(update[0].policy):
                 self._buffer.clear()  # its observations are from another origin
             self._diagnostics.pop("incomplete", None)
@@ -366,14 +351,12 @@ class TrainingLoop:
         self._has_started = True
         row = self.metrics.add_row(self._tracker.steps, rows, self._diagnostics)
         row |= self._lagrangian.columns()
-        if (reached := settled_return(row)) is None:
-            self.best = Candidate(self.state.policy, row["step"], -math.inf)
-        else:
-            over = excess(self._lagrangian.costs, self._limits)
-            new = Candidate(acted, row["step"] - int(rows.valid.sum()), reached, over)
-            if new.rank >= self.best.rank or self.best.score == -math.inf:
-                self.best = new
-        self._pacing.follow(self.usage, rows, episodes)
+        over = excess(self._lagrangian.costs, self._limits)
+        reached, step = settled_return(row), row["step"]
+        began = step - int(rows.valid.sum())
+        scored = None if reached is None else Candidate(acted, began, reached, over)
+        self.peak.follow(scored, self.state.policy, step)
+        self._pacing.follow(self.usage, rows, episodes, is_feasible=not over)
         if self.monitor:
             if not self.monitor.borrows:
                 self._evaluate_if_due("learning", is_last=self.done >= 1)

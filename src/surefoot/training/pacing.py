@@ -41,9 +41,12 @@ class Pacing:
         remaining = 1.0 - self.schedule.at(spent)
         return Progress(after.updates - 1, remaining, self.budget.planned_updates(after))
 
-    def follow(self, usage: Usage, rows: Trajectory, episodes: list[Episode]) -> None:
+    def follow(
+        self, usage: Usage, rows: Trajectory, episodes: list[Episode], is_feasible: bool
+    ) -> None:
         if self._auto and not self._auto.is_final:
-            self._auto.add(usage.steps, float(rows.reward[rows.valid].sum()), returns_of(episodes))
+            reward = float(rows.reward[rows.valid].sum())
+            self._auto.add(usage.steps, reward, returns_of(episodes), is_feasible)
             self._plan(usage)
 
     def snapshot(self) -> dict[str, Any]:

@@ -169,7 +169,7 @@ class SeedRun:
         last = Choice(local(self._policy), loop.usage.steps)
         if (assessor := self._context.assessor) is None:
             return Assessment(last)
-        peak = loop.best._replace(policy=local(loop.best.policy))
+        peak = loop.peak.candidate._replace(policy=local(loop.peak.candidate.policy))
         contest = contest_for(last, peak, loop.monitor, self._rows, self._settings)
         with self._context.lock:
             return assessor.assess(contest, self._context.reference, len(self._rows) >= MIN_UPDATES)
@@ -178,7 +178,7 @@ class SeedRun:
         """With no assessment, the run has not finished."""
         loop, config, is_finished = self._loop, self._context.config, assessment is not None
         last: Row = self._rows[-1] if self._rows else {"step": 0, "seconds": loop.metrics.seconds}
-        learned = self._policy, loop.best.policy, getattr(loop.state, "critic", None)
+        learned = self._policy, loop.peak.candidate.policy, getattr(loop.state, "critic", None)
         if last["step"] > loop.usage.steps:  # the rest of its state went with a worker
             learned = self._policy, self._policy, None
         last_policy, best_policy, critic = self._runtime.devices.local(learned)

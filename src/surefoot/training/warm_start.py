@@ -11,7 +11,8 @@ from surefoot.errors import SettingError
 from surefoot.io import schema
 from surefoot.io.run_folder import RunFolder
 from surefoot.io.saved_policy import load_policy
-from surefoot.policies.policy import Actor, Policy
+from surefoot.policies.actor import Actor
+from surefoot.policies.policy import Policy
 from surefoot.settings import Settings
 from surefoot.training.result import Run
 from surefoot.user_code import Code, is_code_name, working_folder
