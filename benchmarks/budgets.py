@@ -24,14 +24,16 @@ _NEAR = 0.95  # of the way from random to the best fixed budget
 
 
 def main(
-    seeds: tuple[int, ...] = (4000, 4001),
+    seeds: tuple[int, ...] = (4002, 4003),
+    ladder_seeds: tuple[int, ...] = (4000, 4001),
     results: Path = Path("runs/learning.jsonl"),
     stored_only: bool = False,
 ) -> None:
     """Print a row for each task.
 
     Args:
-        seeds: Returns and steps are their means.
+        seeds: Of `steps="auto"`. Returns and steps are their means.
+        ladder_seeds: Of the fixed budgets and of random actions.
         results: Trials in this file are not run again.
         stored_only: Run nothing, and report the tasks whose trials the file has.
     """
@@ -39,17 +41,18 @@ def main(
         task: [steps for n in range(8) if (steps := _FIRST_BUDGET * 2**n) <= last]
         for task, last in _LAST_BUDGETS.items()
     }
+    seeds_of = {_AUTO: seeds, _FIXED: ladder_seeds, "random": ladder_seeds}
     trials = [
         Trial(method, task, steps, seed)
         for task, ladder in ladders.items()
         for method, budgets in ((_FIXED, ladder), (_AUTO, ladder[-1:]), ("random", ladder[-1:]))
         for steps in budgets
-        for seed in seeds
+        for seed in seeds_of[method]
     ]
     rows = completed(trials, results, run=not stored_only)
 
     def mean(method: str, task: str, steps: int, column: str = "eval_return") -> float:
-        return fmean(rows[Trial(method, task, steps, seed)][column] for seed in seeds)
+        return fmean(rows[Trial(method, task, steps, seed)][column] for seed in seeds_of[method])
 
     print("| Task | Return | Best fixed | Share of the way | Steps | Needed | Ratio |")
     for task, ladder in ladders.items():

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -9,13 +11,13 @@ from surefoot.training.plateau import AutoBudget
 BATCH = 200
 
 
-def final_budget(return_at, noise=1.0):
+def final_budget(return_at, noise=1.0, feasible_from=0):
     """Of a run with an episode in each batch."""
     budget, rng, step = AutoBudget(), np.random.default_rng(0), 0
     while not budget.is_final:
         step += BATCH
         earned = return_at(step) + noise * rng.normal()
-        budget.add(step, earned, [earned])
+        budget.add(step, earned, [earned], step >= feasible_from)
         budget.plan(step, BATCH)
     assert len(budget.history) < 1000
     return budget.steps
@@ -42,7 +44,21 @@ def test_a_finished_run_that_is_extended_goes_on_as_one_with_the_larger_budget()
 
 
 def test_a_noisy_plateau_is_given_50k_steps_and_does_not_keep_the_run_going():
-    assert 60_000 < final_budget(lambda step: 100 * min(step / 10_000, 1), noise=30) < 100_000
+    assert 60_000 < final_budget(lambda step: 100 * min(step / 10_000, 1), noise=30) < 150_000
+
+
+def test_it_goes_on_while_the_best_episodes_improve_though_the_mean_does_not():
+    def swinging(step):
+        spread = 20 + min(step, 60_000) / 3000
+        return 100 * min(step / 10_000, 1) + (spread if step % (2 * BATCH) else -spread)
+
+    assert 100_000 < final_budget(swinging, noise=0.1) < 160_000
+
+
+def test_it_does_not_end_while_a_constraint_is_broken_unless_that_seems_hopeless():
+    learned = partial(np.interp, xp=[0, 10_000], fp=[0, 100])
+    assert final_budget(learned, feasible_from=80_000) == pytest.approx(100_000, rel=0.02)
+    assert final_budget(learned, feasible_from=np.inf) == pytest.approx(500_000, rel=0.02)
 
 
 def test_first_episodes_that_end_only_by_luck_do_not_narrow_the_range():

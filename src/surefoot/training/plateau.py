@@ -14,14 +14,14 @@ from surefoot.algorithms import defaults
 _HELD_SHARE = 0.45
 _ANNEALING = 0.25  # of the steps before it
 _SPACING = 1.01  # between totals, so that their number grows as the logarithm of the steps
-_WINDOW_START = 0.8  # as a share of the steps at its end
-_MIN_EPISODES = 4  # in a window
-# Shares of the range of returns. A gain is the last window's over each other one.
-_GAINS, _GAINS_NEAR_BEST = (0.12, 0.03), (0.2, 0.1)
-_DIP, _RECORD, _FAR_BELOW = 0.15, 0.03, 0.35
+_WINDOW_ENDS = 0.8 ** np.arange(3, -1, -1)  # as shares of the steps
+_MIN_EPISODES, _AMPLE_EPISODES = 4, 12  # in a window
+_GAINS = np.array([0.12, 0.03])  # of the range of returns: the last window's over each other one
+_UNEVEN, _RECORD = 0.15, 0.03  # of that range
+_FULL_LENGTH = 0.7  # of the time limit
 _NO_RETURN = -sys.float_info.max  # JSON has no infinity
 _LEARNED = 6  # standard errors
-_MIN_STEPS, _MIN_UNEVEN_STEPS, _STEPS_WITHOUT_LEARNING = 10_000, 50_000, 2 * defaults.STEPS
+_MIN_STEPS, _MIN_STEPS_IN_DOUBT, _STEPS_WITHOUT_LEARNING = 10_000, 50_000, 2 * defaults.STEPS
 
 
 class Totals(NamedTuple):
@@ -66,48 +66,40 @@ class AutoBudget:
 def has_levelled_off(history: Totals, time_limit: int | None) -> bool:
     """Whether the return has all but stopped rising over the run's last three windows."""
     start, stop = history.step[[0, -1]]  # a resumed run is watched from where it was resumed
-    steps, is_young = stop - start, stop - start < defaults.STEPS
-    if steps < max(_MIN_STEPS, start / 2):
-        return False
-    ends = _window_ends(history, _MIN_EPISODES if is_young else 0)
+    ends = np.searchsorted(history.step, start + (stop - start) * _WINDOW_ENDS)
     windows = Totals(*(np.diff(each[ends]) for each in history[:-1]))
+    if stop - start < max(_MIN_STEPS, start / 2) or not windows.step.all():
+        return False
     if (windows.episodes >= _MIN_EPISODES).all():
         levels = windows.returns / windows.episodes
-        variances = np.maximum(windows.squared_returns / windows.episodes - levels**2, 0)
-        error = np.sqrt(variances / windows.episodes)[-1]
+        stds = np.sqrt(np.maximum(windows.squared_returns / windows.episodes - levels**2, 0))
+        errors = stds / np.sqrt(windows.episodes)
         at = np.argmax(history.episodes >= _MIN_EPISODES)
         first = history.returns[at] / history.episodes[at]
         # Where time costs reward, the first episodes to end are the best. This counts the others.
         episodes = max(history.episodes[at], (history.step[at] - start) / (time_limit or math.inf))
         worst = history.reward[at] / episodes
-    elif not is_young and windows.step.all():  # episodes are too long to wait for
-        levels, error = windows.reward / windows.step, 0
-        first = worst = history.reward[ends[0]] / (history.step[ends[0]] - start)
+    elif stop - start >= defaults.STEPS:  # episodes are too long to wait for
+        levels, stds = windows.reward / windows.step, np.zeros(len(windows.step))
+        errors, first = stds, history.reward[ends[0]] / (history.step[ends[0]] - start)
+        worst = first
     else:
         return False
-    highest, lowest = levels.max(), min(first, worst, *levels)
-    if highest - min(first, *levels) <= _LEARNED * error:
-        return bool(steps >= _STEPS_WITHOUT_LEARNING)
-    if highest - levels[-1] > _DIP * (highest - lowest):
-        return False
+    highest = levels.max()
+    if highest - min(first, *levels) <= _LEARNED * errors.max():
+        return bool(stop - start >= _STEPS_WITHOUT_LEARNING)
+    span = highest - min(first, worst, *levels)
     # After a disastrous start, the range would dwarf gains that matter.
-    unit = np.clip(10 * abs(highest), (highest - lowest) / 100, highest - lowest)
-    gains = (levels[-1] - levels[:-1]) / unit
-    if is_young:
-        # Exploring holds the mean down, so gains show first in the episodes that it harmed least.
-        earlier, best = history.best[[np.searchsorted(history.step, start + steps / 2), -1]]
-        if best - earlier >= _RECORD * unit:
-            return False
-        if best - highest < _FAR_BELOW * (best - lowest):
-            return bool((gains < _GAINS_NEAR_BEST).all())
-    return bool(steps >= _MIN_UNEVEN_STEPS and (gains < _GAINS).all())
-
-
-def _window_ends(history: Totals, episodes: int) -> list[int]:
-    """Indices into the history. A window is stretched back until it has this many episodes."""
-    steps, ends = history.step - history.step[0], [len(history.step) - 1]
-    for _ in range(len(_GAINS) + 1):
-        by_steps = np.searchsorted(steps, _WINDOW_START * steps[ends[0]])
-        enough = np.searchsorted(history.episodes, history.episodes[ends[0]] - episodes, "right")
-        ends.insert(0, int(max(min(by_steps, enough - 1), 0)))
-    return ends
+    unit = np.clip(10 * abs(highest), span / 100, span)
+    if highest - levels[-1] > _UNEVEN * span or (levels[-1] - levels[:-1] >= _GAINS * unit).any():
+        return False
+    # There may be more to learn where some episodes earn far more, or where longer ones would.
+    is_short = time_limit and windows.step[-1] < _FULL_LENGTH * time_limit * windows.episodes[-1]
+    is_uneven = stds[-2:].max() > _UNEVEN * span or (is_short and highest > 0)
+    if stop - start >= defaults.STEPS or (
+        windows.episodes[-1] >= _AMPLE_EPISODES and not is_uneven
+    ):
+        return True
+    # Exploring holds the mean down, so gains show first in the episodes that it harmed least.
+    earlier, best = history.best[[np.searchsorted(history.step, (start + stop) / 2), -1]]
+    return bool(stop - start >= _MIN_STEPS_IN_DOUBT and best < earlier + _RECORD * unit)
