@@ -13,6 +13,7 @@ from surefoot.user_code import Code
 
 _LOGGED_EPISODES = 50
 _SCORING = {"episodes": 50, "seed": 1}
+_LEAD = 0.001  # of the rule's return; a clone may be ahead by less through rounding alone
 _GROWTH = 1.25  # of the steps between evaluations
 
 
@@ -26,9 +27,10 @@ def learning_curve(
         if not steps or row["step"] >= max(_GROWTH * steps[-1], steps[-1] + 2000):
             steps.append(row["step"])
             scores.append(surefoot.evaluate(row.policy, make, **_SCORING).mean)
-        return start == "nothing" and scores[-1] > target
+        return start == "nothing" and scores[-1] > beaten
 
     target = surefoot.evaluate(rule, make, **_SCORING).mean
+    beaten = target + _LEAD * abs(target)
     if start == "rule":
         settings["start_from"] = rule
     elif start == "logs":
@@ -39,7 +41,7 @@ def learning_curve(
     steps.append(run.steps)
     scores.append(surefoot.evaluate(run.policy, make, **_SCORING).mean)
     random = surefoot.evaluate(random_policy(run.policy), make, **_SCORING).mean
-    passed = next((step for step, each in zip(steps, scores, strict=True) if each > target), np.inf)
+    passed = next((step for step, each in zip(steps, scores, strict=True) if each > beaten), np.inf)
     return {
         "rule": target,
         "return": scores[-1],

@@ -202,10 +202,13 @@ class Actions:
             typed.append((leaf, values))
         return typed
 
+    @property
+    def _boxes(self) -> list[Box]:
+        return [leaf for leaf in self.leaves if isinstance(leaf, Box)]
+
     @cached_property
     def _bounds(self) -> NDArray[np.float64]:
-        boxes = [leaf for leaf in self.leaves if isinstance(leaf, Box)]
-        return np.hstack([np.empty((2, 0)), *([box.low, box.high] for box in boxes)])
+        return np.hstack([np.empty((2, 0)), *([box.low, box.high] for box in self._boxes)])
 
     @cached_property
     def _all_bounded(self) -> bool:
@@ -219,14 +222,12 @@ class Actions:
         end = np.where(above, high, start + 2)
         # A whole number at a bound gets as wide a share of the range as any other.
         radius = (end - start + (self._whole & self.bounded)) / 2
-        kinds = (leaf for leaf in self.leaves if isinstance(leaf, Box))
-        limits = np.hstack([np.empty((2, 0)), *map(_limits_in_float32, kinds)])
+        limits = np.hstack([np.empty((2, 0)), *map(_limits_in_float32, self._boxes)])
         return tuple(np.array([(start + end) / 2, radius, *limits], np.float32))
 
     @cached_property
     def _whole(self) -> NDArray[np.bool_]:
-        boxes = (leaf for leaf in self.leaves if isinstance(leaf, Box))
-        return np.array([box.is_whole for box in boxes for _ in box.low], bool)
+        return np.array([box.is_whole for box in self._boxes for _ in box.low], bool)
 
     @cached_property
     def _has_whole(self) -> bool:

@@ -22,7 +22,7 @@ def packed(leaf: ItemSequence, given: Any) -> Any:
     """Raises LookupError, TypeError or ValueError unless it is a sequence of such items."""
     columns = []
     for path, part in leaves_of(leaf.item).items():
-        each = reduce(getitem, path, given) if leaf.stack else [_at(path, one) for one in given]
+        each = _at(path, given) if leaf.stack else [_at(path, one) for one in given]
         values = np.asarray(each)
         if values.dtype.kind not in "biuf" or (len(values) and values.shape[1:] != part.shape):
             raise TypeError(values)

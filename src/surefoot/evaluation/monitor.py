@@ -143,21 +143,18 @@ class Monitor:
 
     def snapshot(self) -> dict[str, Any]:
         counts = self.spent, self._episodes, self._last_step, self._last_length
-        leaders = [(schema.named_arrays(each.policy), *each[1:]) for each in self.leaders]
-        start = self.start and (schema.named_arrays(self.start.policy), *self.start[1:])
         return {
             "counts": counts,
-            "leaders": leaders,
+            "leaders": list(map(_saved, self.leaders)),
             "last_score": self._last_score,
-            "start": start,
+            "start": self.start and _saved(self.start),
         }
 
     def restore(self, saved: dict[str, Any], like: Policy) -> None:
         self.spent, self._episodes, self._last_step, self._last_length = saved["counts"]
         self._last_score = saved["last_score"]
-        if start := saved["start"]:
-            self.start = Candidate(schema.filled(like, start[0]), *start[1:])
-        self.leaders = [Candidate(schema.filled(like, a), *rest) for a, *rest in saved["leaders"]]
+        self.start = saved["start"] and _restored(saved["start"], like)
+        self.leaders = [_restored(each, like) for each in saved["leaders"]]
 
     def close(self) -> None:
         for each in filter(None, (self._player, self._spare)):
@@ -230,6 +227,14 @@ class Monitor:
         player = Player(source, policy, settings, self._runtime)
         player.expected_steps *= 1 if self._env.lock else _EVALUATIONS
         return player
+
+
+def _saved(candidate: Candidate) -> tuple[Any, ...]:
+    return schema.named_arrays(candidate.policy), *candidate[1:]
+
+
+def _restored(saved: list[Any], like: Policy) -> Candidate:
+    return Candidate(schema.filled(like, saved[0]), *saved[1:])
 
 
 def monitor_for(

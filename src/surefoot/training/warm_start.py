@@ -18,7 +18,7 @@ from surefoot.training.result import Run
 from surefoot.user_code import Code, is_code_name, working_folder
 
 _MOST_SHARE = 0.1  # of the budget
-_USUAL_STEPS, _MIN_BATCHES = 5000, 5
+_USUAL_STEPS, _MIN_BATCHES = 4000, 5
 
 
 class WarmStart(NamedTuple):
