@@ -38,8 +38,8 @@ class Bandit(Counting):
         return self.obs, action * self.pay(self.np_random), True, False, {}
 
 
-def share_replaced(pay):
-    last, rival = Choice(always(0), 9), Candidate(always(1), 3, 0)
+def share_replaced(pay, is_start=False):
+    last, rival = Choice(always(0), 9), Candidate(always(1), 3, 0, is_start=is_start)
     source = open_env(partial(Bandit, pay))
     with closing(Player(source, last.policy, EvaluationSettings(), Runtime())) as player:
         contests = (Contest(last, [rival], None, 0.02, seed, 0) for seed in range(100))
@@ -50,6 +50,12 @@ def test_only_a_clearly_better_policy_replaces_the_last():
     assert share_replaced(lambda rng: rng.normal(1, 1)) > 0.9
     assert share_replaced(lambda rng: rng.normal(0, 1)) < 0.1
     assert share_replaced(lambda rng: 1e6 * (rng.random() < 0.03) - 1) == 0
+
+
+def test_a_warm_start_that_is_ahead_is_not_dropped_for_a_few_unlucky_episodes():
+    """The mean of 20 episodes shows a lead of 0.4 stds with a chance of 95%, and of 5 with 80%."""
+    assert share_replaced(lambda rng: rng.normal(0.4, 1), is_start=True) > 0.9
+    assert share_replaced(lambda rng: rng.normal(-1, 1), is_start=True) < 0.03
 
 
 class Turncoat(Identity):

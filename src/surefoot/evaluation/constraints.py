@@ -72,13 +72,14 @@ def choose_feasible(player: Player, contest: Contest, limits: Limits) -> Choice:
                 costs[key] = limits[key] if (low or 0) <= limits[key] < costs[key] else costs[key]
         return _Result(choice, returns_of(played), excess(costs, limits))
 
-    def better(best: _Result, other: _Result) -> _Result:
+    def better(best: _Result, other: _Result, was_steered: bool = False) -> _Result:
         lead = Comparison.of(other.returns, best.returns)
-        is_ahead = other.excess == best.excess and lead.is_above(contest.margin)
-        return other if other.excess < best.excess or is_ahead else best
+        is_ahead = lead.mean > contest.margin if was_steered else lead.is_above(contest.margin)
+        return other if (other.excess, not is_ahead) < (best.excess, True) else best
 
     greedy = result(last, first)
-    best = better(greedy, result(Choice(last.policy.sampling(True), last.step), [], True))
+    sampled = result(Choice(last.policy.sampling(True), last.step), [], was_steered=True)
+    best = better(greedy, sampled, was_steered=True)
     for rival in contest.rivals:
         is_promising = not rival.excess and rival.score > fmean(best.returns) + contest.margin
         if best.excess or is_promising or rival.is_start:

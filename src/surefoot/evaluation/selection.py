@@ -21,7 +21,8 @@ class Candidate(NamedTuple):
     excess: float = 0.0
     """How far it was over the run's constraints there."""
     is_start: bool = False
-    """That of a warm start. A lead that stays in doubt is enough for it."""
+    """That of a warm start. It plays on until it is clearly behind, and a lead that stays in doubt
+    is enough for it."""
 
     @property
     def rank(self) -> tuple[float, float]:
@@ -70,7 +71,12 @@ def choose(player: Player, contest: Contest) -> Choice:
         for rival, _, lead in leads:
             if lead.is_above(margin):
                 return Choice(rival.policy, rival.step, lead)
-        racing = [(each, had) for each, had, lead in leads if lead.mean > margin][:_FINALISTS]
+        racing = [
+            (each, had)
+            for place, (each, had, lead) in enumerate(leads)
+            if (place < _FINALISTS and lead.mean > margin)
+            or (each.is_start and (lead.high or 0) > margin)
+        ]
         count = 2 * len(standing)
         is_spent = count > player.settings.episodes and 2 * player.steps > spare_steps
         if not racing or is_spent or count > _MOST_EPISODES:
