@@ -20,7 +20,7 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
     lines = [f"Return {number(evaluation.mean)} ({episodes})"]
     for key, mean in evaluation.info.items():
         low, high = evaluation.info_intervals[key] or (None, None)
-        lines.append(f"{key} {number(mean)}{interval(low, high)}")
+        lines.append(f"{key} at an episode's end: {number(mean)}{interval(low, high)}")
     if evaluation.capped:
         lines.append(
             f"{evaluation.capped} of them had not ended after {evaluation.max_steps:,} steps, and "
