@@ -73,9 +73,11 @@ def choose_feasible(player: Player, contest: Contest, limits: Limits) -> Choice:
         return _Result(choice, returns_of(played), excess(costs, limits))
 
     def better(best: _Result, other: _Result, was_steered: bool = False) -> _Result:
+        if other.excess != best.excess:
+            return other if other.excess < best.excess else best
         lead = Comparison.of(other.returns, best.returns)
         is_ahead = lead.mean > contest.margin if was_steered else lead.is_above(contest.margin)
-        return other if (other.excess, not is_ahead) < (best.excess, True) else best
+        return other if is_ahead else best
 
     greedy = result(last, first)
     sampled = result(Choice(last.policy.sampling(True), last.step), [], was_steered=True)

@@ -341,7 +341,9 @@ class TrainingLoop:
             self._diagnostics |= {"incomplete": True, "skipped": True, "kl": 0.0, "step_size": 0.0}
         else:
             # The algorithm sees the normalizer that acted. The rollout is added to it afterwards.
-            policy = self._observing(update[0].policy, trajectory, rows)
+            policy = replace(
+                update[0].policy, **self._observing(acted, trajectory, rows).statistics
+            )
             if self._buffer and not policy.shifts_like(update[0].policy):
                 self._buffer.clear()  # its observations are from another origin
             self._diagnostics.pop("incomplete", None)
