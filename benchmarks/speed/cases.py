@@ -26,6 +26,7 @@ _GYMNAX = "gymnax/CartPole-v1"
 _INVENTORY, _FROM_RULE = "benchmarks.envs:inventory", {"start_from": "benchmarks.envs:base_stock"}
 _PARCELS, _CHEETAH = "benchmarks.inputs:Parcels", "benchmarks.inputs:cheetah"
 _SEEDS = _ppo(_GYMNAX, 8, 128, 4, 4, seeds=16, steps=2**18) | {"kind": "seeds"}
+_REPLAYING = {"num_envs": 8, "rollout_steps": 16, "replay_ratio": 24, "hidden": [64, 64]}
 CASES = {
     "gymnax-8": Case(_ppo(_GYMNAX, 8, 128, 4, 4), 1, ("rejax",)),
     "gymnax-256": Case(_ppo(_GYMNAX, 256, 32, 4, 8), 1, ("rejax",)),
@@ -39,6 +40,9 @@ CASES = {
         f"auto-{name.lower()}": Case(_default(f"{name}-v5"), 1.5, ("simulator",))
         for name in ("HalfCheetah", "Hopper", "Ant")
     },
+    "kfac-cartpole": Case(_default("CartPole-v1", "kfac"), 1),
+    "nac": Case(_default("HalfCheetah-v5", "nac", **_REPLAYING), 1.5),
+    "nac-pendulum": Case(_default("Pendulum-v1", "nac", **_REPLAYING), 1.5),
     "launch": Case({"kind": "launch", "env": "CartPole-v1"}, 0, ("sb3",)),
     "launch-mujoco": Case({"kind": "launch", "env": "HalfCheetah-v5"}, 0, ("sb3",)),
     "act": Case({"kind": "act", "env": "HalfCheetah-v5"}, 0.2, ("sb3",)),

@@ -11,7 +11,7 @@ from scipy.stats import zscore
 
 from surefoot.math.running_stats import RunningStats
 from surefoot.policies.layers import channels_last
-from surefoot.training.observing import pace_for
+from surefoot.training.observing import Experience, pace_for
 from tests.toy_envs import new_policy, observing
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -111,7 +111,8 @@ def test_copies_that_settle_together_in_each_episode_keep_their_scale(off_policy
     episode[10:] *= 1e-3
     stats, stds = RunningStats.empty(1), []
     for update, batch in enumerate(np.concatenate([episode] * 3), 1):
-        pace = pace_for(128 * update, update // 60 * 8, 8, update / 180, off_policy=off_policy)
+        experience = Experience(128 * update, update // 60 * 8, update / 180)
+        pace = pace_for(experience, 8, off_policy=off_policy)
         stds.append((stats := stats.update(batch, pace)).std)
     assert min(stds) == pytest.approx(episode.std(), rel=0.05)
 

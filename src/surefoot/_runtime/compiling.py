@@ -1,9 +1,9 @@
 """Compiling and calling the stages of an update."""
 
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
 from functools import wraps
 from importlib import import_module
 from typing import Any, Self
@@ -61,9 +61,48 @@ class CompilingExecutor:
     def submit(self, stage: Callable[..., Any], *arguments: object) -> Future[Any]:
         if self.threads:
             return self.threads.submit(self.run, stage, *arguments)
-        future: Future[Any] = Future()
-        future.set_result(self.run(stage, *arguments))
-        return future
+        return _finished(self.run(stage, *arguments))
+
+
+@dataclass(frozen=True)
+class AheadOfTimeExecutor:
+    """Runs nothing. Each stage gives only its shapes, so the next is traced while it compiles."""
+
+    programs: Programs
+    threads: ThreadPoolExecutor
+    has_seed_axis: bool
+    compiling: dict[object, Future[None]] = field(default_factory=dict)
+    measure = True
+
+    def compile(self, update: Callable[..., object], *trees: object) -> None:
+        with suppress(Exception):  # the real update reports any fault
+            update(*trees, executor=self)
+        wait(self.compiling.values())
+
+    def run(self, stage: Callable[..., Any], *arguments: object) -> Any:
+        program: Any = self.programs.of(stage, self.has_seed_axis)
+        with jax.enable_x64(False):
+            traced = program.trace(*arguments)
+        if traced.jaxpr not in self.compiling:
+            self.compiling[traced.jaxpr] = self.threads.submit(_compile, traced)
+        # Results stay on a device that was chosen, and JAX compiles apart for such arrays.
+        placed = (each for each in jax.tree.leaves(arguments) if getattr(each, "committed", False))
+        sharding = next((each.sharding for each in placed), None)
+        return jax.tree.map(lambda shape: shape.update(sharding=sharding), traced.out_info)
+
+    def submit(self, stage: Callable[..., Any], *arguments: object) -> Future[Any]:
+        return _finished(self.run(stage, *arguments))
+
+
+def _compile(traced: jax.stages.Traced) -> None:
+    with jax.enable_x64(False):
+        traced.lower().compile()
+
+
+def _finished[Result](result: Result) -> Future[Result]:
+    future: Future[Result] = Future()
+    future.set_result(result)
+    return future
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import jax
 
 from surefoot._runtime.cache import compilation_cache
-from surefoot._runtime.compiling import CompilingExecutor, Programs
+from surefoot._runtime.compiling import AheadOfTimeExecutor, CompilingExecutor, Programs
 from surefoot._runtime.devices import Devices
 from surefoot._runtime.env_workers import EnvWorkers, Hook, WorkerConfig
 from surefoot._runtime.ray_cluster import connect
@@ -61,19 +61,18 @@ class Runtime:
         self, function: Callable[..., Result], measure: bool, *trees: object
     ) -> Result:
         """Call `function(*trees, executor)`. Its arrays may not be ready until they are read."""
-        function = partial(function, executor=self._executor(measure))
+        stages = CompilingExecutor(self.stage_programs, self.threads, bool(self.seed_slot), measure)
+        function = partial(function, executor=stages)
         return self.devices.replicate(self._call(("update", measure), function, *trees))
 
     def compile_update(self, function: Callable[..., object], *trees: object) -> Future[Any] | None:
-        """Start an update in the background, to be thrown away, so that its programs compile."""
+        """Compile its programs in the background."""
         slot = self.seed_slot
         if self.threads is None or (slot and slot.position):
             return None
         trees = slot.group.stack([trees] * slot.group.size) if slot else trees
-        return self.threads.submit(function, *trees, executor=self._executor(measure=True))
-
-    def _executor(self, measure: bool) -> CompilingExecutor:
-        return CompilingExecutor(self.stage_programs, self.threads, bool(self.seed_slot), measure)
+        executor = AheadOfTimeExecutor(self.stage_programs, self.threads, bool(slot))
+        return self.threads.submit(executor.compile, function, *trees)
 
     def _call[Result](
         self, key: Hashable, function: Callable[..., Result], *trees: object

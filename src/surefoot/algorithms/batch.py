@@ -108,7 +108,7 @@ def minibatch_rows(key: Array, rows: int, epochs: int, minibatches: int) -> Int[
     rows, a few of them appear twice.
     """
     size = math.ceil(rows / minibatches)
-    turn = jax.random.randint(key, (epochs, 1, size), 0, minibatches)
+    turn = (jax.random.bits(key, (epochs, 1, size)) % minibatches).astype(jnp.int32)
     place = (jnp.arange(minibatches)[None, :, None] + turn) % minibatches
     line_start = minibatches * jnp.arange(size)[None, None, :]
     return ((line_start + place) % rows).reshape(-1, size)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar, ScalarLike
 from numpy.random import Generator
 
 from surefoot.algorithms.batch import minibatch_rows
+from surefoot.algorithms.descent import Adam
 from surefoot.algorithms.returns import Flags, PerStep
 from surefoot.envs.observations import Features
 from surefoot.math import trees
@@ -23,7 +24,7 @@ from surefoot.user_code import Code
 
 type _Carry = tuple[Any, optax.OptState]
 
-_ADAM = optax.scale_by_adam(b2=0.99)
+_ADAM = Adam(b2=0.99)
 _FINAL_RATE_SHARE = 0.1
 _NEW_TARGETS_SHARE = 0.3
 _MAX_LAST_LAYER = 10.0  # its weights' norm
@@ -101,14 +102,7 @@ class CriticRegression:
             target = targets_for(critic, value)
             critic = _in_units_of(target, critic, value, valid)
             data = trees.merge_leading_axes((features, critic.targets.standardize(target), valid))
-
-            def descend(carry: _Carry, rows: Array) -> tuple[_Carry, None]:
-                network, adam = carry
-                minibatch = trees.shard(trees.take(data, rows), 0)
-                direction, adam = _ADAM.update(jax.grad(_squared_error)(network, *minibatch), adam)
-                return (optax.tree.add_scale(network, -rate, direction), adam), None
-
-            network, adam = jax.lax.scan(descend, (critic.network, adam), order)[0]
+            network, adam, _ = _ADAM.descend(_loss, critic.network, adam, rate, data, order)
             return (Critic(network, critic.targets), adam), None
 
         order = minibatch_rows(key, valid.size, self.epochs, self.minibatches)
@@ -128,5 +122,5 @@ def _in_units_of(target: Array, critic: Critic, value: Array, valid: Array) -> C
     return critic.rescaled(units, masked_mean(target - gain * value, valid), gain)
 
 
-def _squared_error(network: Network, features: Features, target: Array, valid: Array) -> Scalar:
-    return masked_mean((network(features.joined())[:, 0] - target) ** 2, valid)
+def _loss(network: Network, features: Features, target: Array, valid: Array) -> tuple[Scalar, None]:
+    return masked_mean((network(features.joined())[:, 0] - target) ** 2, valid), None

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Scalar
 
 from surefoot import checks
 from surefoot.algorithms.batch import Batch, minibatch_rows
+from surefoot.algorithms.descent import Adam
 from surefoot.algorithms.parts import Step, StepContext
 from surefoot.algorithms.policy_gradient import PolicyGradient
 from surefoot.algorithms.protocol import Task
@@ -22,7 +23,6 @@ from surefoot.policies.actor import Actor
 from surefoot.user_code import parameters_of
 
 type Loss = Callable[..., Array]
-type _Carry = tuple[Actor, optax.OptState]
 
 _CLIP_RANGE = 0.2
 _FIRST_RATE, _RATE_LIMITS, _MAX_RATE_CHANGE = 1e-3, (1e-7, 3e-3), 1.5
@@ -106,15 +106,10 @@ class PPOEpochs:
             pieces = batch.split_time(math.ceil(self.minibatches / batch.valid.shape[1]))
             axis, data = 1, (pieces, pieces.log_probs(actor))
 
-        def descend(carry: _Carry, rows: Array) -> tuple[_Carry, Scalar]:
-            moved, adam = carry
-            minibatch = trees.shard(trees.take(data, (slice(None),) * axis + (rows,)), axis)
-            gradient, clipped = jax.grad(self.minibatch_loss, has_aux=True)(moved, *minibatch)
-            direction, adam = self._adam.update(gradient, adam)
-            return (optax.tree.add_scale(moved, -state.rate, direction), adam), clipped
-
         order = minibatch_rows(context.key, data[1].shape[axis], self.epochs, self.minibatches)
-        (moved, adam), clipped = jax.lax.scan(descend, (actor, state.adam), order)
+        moved, adam, clipped = self._adam.descend(
+            self.minibatch_loss, actor, *state, data, order, axis
+        )
         kl = batch.kl(actor, moved)
         diagnostics = {"step_size": state.rate, "clip_fraction": clipped.mean(), "kl": kl}
         if self.learning_rate:
@@ -136,9 +131,8 @@ class PPOEpochs:
         return moved, state, diagnostics | {"kl": final_kl, "kl_budget": budget}
 
     @property
-    def _adam(self) -> optax.GradientTransformation:
-        clip = optax.clip_by_global_norm(self.max_grad_norm)
-        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
+    def _adam(self) -> Adam:
+        return Adam(eps=1e-5, max_norm=self.max_grad_norm)
 
 
 def _steer_rate(rate: Scalar, kl: Scalar, budget: Scalar) -> Scalar:

@@ -20,7 +20,7 @@ from surefoot.envs.actions import Actions
 from surefoot.envs.observations import Features
 from surefoot.math.arrays import host_zeros
 from surefoot.math.statistics import Moments, masked_mean, safe_divide
-from surefoot.math.trees import pytree, static
+from surefoot.math.trees import pytree, static, take
 from surefoot.policies.actor import Actor, initial_log_std
 from surefoot.policies.distributions import Distribution, parts_of
 from surefoot.policies.layers import Dense
@@ -114,10 +114,13 @@ class QCritic:
 
     def members_at(self, features: Features) -> list[Callable[[ActionInput], Array]]:
         """Each member's Q at these states, in the targets' units."""
-        weighted = self.weighted(features)
+        weighted, end = self.weighted(features), 1 + self.actions.options
 
         def q(member: Network, action: ActionInput) -> Array:
-            return self.outputs(member, weighted, action)[0]
+            *body, last = member.layers
+            assert isinstance(last, Dense)
+            unpredicting = replace(member, layers=(*body, take(last, np.s_[..., :end])))
+            return self.outputs(unpredicting, weighted, action)[0]
 
         return [partial(q, each) for each in self.members]
 

@@ -52,6 +52,10 @@ class RolloutSpec:
     info_may_lack_keys: bool = False
     """Otherwise a pure-JAX env that lacks a key of `log_info` is refused."""
 
+    @property
+    def steps(self) -> int:
+        return self.num_envs * self.length
+
 
 class Restored(IntEnum):
     NO = 0

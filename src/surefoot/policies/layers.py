@@ -1,7 +1,6 @@
 """Layers. All weights are in a `Dense` or an `Embedding`, whose Fisher matrix can be factored."""
 
 import math
-from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -12,13 +11,13 @@ from jaxtyping import Array, Bool, Float
 from surefoot.envs.observations import Items, Pixels
 from surefoot.envs.spaces import Image
 from surefoot.math.arrays import array_module, broadcast_rows, concatenate, host_zeros
-from surefoot.math.trees import merge_leading_axes, pytree, static
+from surefoot.math.trees import pytree, static
+from surefoot.policies.grouping import by_groups, kept
 from surefoot.policies.normalizer import compressed
 
 _FIRST_CHANNELS, _LATER_CHANNELS = 16, 32
 _MIN_SIDE_FOR_STRIDE_4 = 36
 _MAX_POSITIONS = 100
-_NUMBERS_IN_CACHE = 2**18
 _ITEM_UNITS, _HEADS, _SHARPNESS = 16, 4, 2.0
 
 
@@ -76,9 +75,9 @@ class Convolution:
         cut = cut.reshape(*batch, down, side, across, side * channels).swapaxes(-3, -2)
         shares = self.tiles(cut.reshape(*batch, down * across, side * side * channels))
         shares = shares.reshape(*batch, down, across, -1)
-        a, b, c, d = array_module(shares).split(shares, 4, axis=-1)
-        summed = a[..., :-1, :-1, :] + b[..., :-1, 1:, :] + c[..., 1:, :-1, :] + d[..., 1:, 1:, :]
-        return relu(summed)
+        a, b, c, d = _quarters(shares.shape[-1])
+        upper = shares[..., :-1, :-1, a] + shares[..., :-1, 1:, b]
+        return relu(kept(upper + shares[..., 1:, :-1, c] + shares[..., 1:, 1:, d]))
 
 
 @pytree
@@ -100,7 +99,7 @@ class LSTM:
         xp, size = array_module(inputs), memory.shape[-1] // 2
         gates = self.gates(concatenate([inputs, memory[..., size:]]))
         input_gate, forget_gate, output_gate, candidate = (
-            gates[..., at * size : (at + 1) * size] for at in range(4)
+            gates[..., span] for span in _quarters(4 * size)
         )
         kept = _sigmoid(forget_gate + 1) * memory[..., :size]
         cell = kept + _sigmoid(input_gate) * xp.tanh(candidate)
@@ -120,6 +119,10 @@ class LSTM:
 def relu(inputs: Array) -> Array:
     xp = array_module(inputs)
     return xp.maximum(inputs, 0) if xp is np else jax.nn.relu(inputs)
+
+
+def _quarters(size: int) -> list[slice]:
+    return [slice(start, start + size // 4) for start in range(0, size, size // 4)]
 
 
 def _sigmoid(inputs: Array) -> Array:
@@ -154,7 +157,7 @@ class SetEncoder:
 
     def __call__(self, items: Items, context: Array) -> Array:
         *batch, length = items.present.shape
-        return _by_groups(self._pool, (items, context), tuple(batch), 2 * length * _ITEM_UNITS)
+        return by_groups(self._pool, (items, context), tuple(batch), 2 * length * _ITEM_UNITS)
 
     def _pool(self, inputs: tuple[Items, Array]) -> Array:
         (vectors, present), context = inputs
@@ -198,36 +201,14 @@ class CNNEncoder:
         return layers, math.prod(sides) * channels
 
     def __call__(self, pixels: Pixels) -> Array:
-        return _by_groups(
-            self._convolve, pixels, pixels.low.shape[:-1], math.prod(self.image.shape)
-        )
+        numbers = 2 * math.prod(self.image.shape)  # its tiles, and their shares
+        return by_groups(self._convolve, pixels, pixels.low.shape[:-1], numbers)
 
     def _convolve(self, pixels: Pixels) -> Array:
         encoded = channels_last(self.image, pixels)
         for convolution in self.convolutions:
             encoded = convolution(encoded)
         return encoded.reshape(*encoded.shape[:-3], self.outputs)
-
-
-def _by_groups[Rows](
-    encode: Callable[[Rows], Array], rows: Rows, batch: tuple[int, ...], numbers: int
-) -> Array:
-    """A CPU waits on memory, not on arithmetic. So rows of this many numbers go a few at a time,
-    and what a gradient needs of them is computed again instead of kept."""
-    count = math.prod(batch)
-    if not isinstance(count, int) or array_module(jax.tree.leaves(rows)[0]) is np:
-        return encode(rows)  # a count that is no number is an exported model's
-    each = max(_NUMBERS_IN_CACHE // numbers, 1)
-    if count <= 2 * each or jax.default_backend() != "cpu":
-        return encode(rows)
-
-    def grouped(part: Array) -> Array:
-        shape = part.shape[len(batch) :]
-        padded = jnp.pad(part.reshape(count, math.prod(shape)), ((0, -count % each), (0, 0)))
-        return padded.reshape(len(padded) // each, each, *shape)
-
-    encoded = jax.lax.map(jax.checkpoint(encode, prevent_cse=False), jax.tree.map(grouped, rows))
-    return merge_leading_axes(encoded)[:count].reshape(*batch, -1)
 
 
 def channels_last(image: Image, pixels: Pixels) -> Array:

@@ -49,9 +49,9 @@ class Metrics:
         self._unreported += episodes
         self._recent += episodes
 
-    def add_row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
+    def row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
-        self._unreported, self.updates = [], self.updates + 1
+        self._unreported = []
         rewards = np.asarray(trajectory.reward[trajectory.valid])
         returns = returns_of(episodes)
         row = {

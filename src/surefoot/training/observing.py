@@ -1,7 +1,7 @@
 """How the scaling of observations follows a run. It must not follow an episode's stages."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,15 @@ _REMEMBERED_EPISODES = 20  # of each env copy, at the run's end
 _OFF_POLICY_RECOVERY = 0.01  # smaller steps, for smaller batches
 
 
-def pace_for(steps: int, episodes: int, num_envs: int, done: float, *, off_policy: bool) -> Pace:
-    """`done` is the share of the budget that these steps and episodes took."""
+class Experience(NamedTuple):
+    steps: int
+    episodes: int
+    done: float
+    """The share of the budget that they took."""
+
+
+def pace_for(experience: Experience, num_envs: int, *, off_policy: bool) -> Pace:
+    steps, episodes, done = experience
     # Copies that all hold still until their episodes end have not changed their scale.
     length = min(steps / episodes, _LONGEST_AWAITED) if episodes else _LONGEST_AWAITED
     if not off_policy:

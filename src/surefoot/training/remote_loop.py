@@ -23,7 +23,7 @@ class RemoteLoop:
         self._loop, self._worker, self._is_running = loop, worker, False
 
     def run(self) -> Generator[UpdateResult]:
-        plan, structure = self._loop.plan, jax.tree.structure(self._loop.state.policy)
+        plan, structure = self._loop.plan, jax.tree.structure(self._loop.learner.policy)
         # These are not needed there, and might not bear pickling.
         unneeded: Any = dict.fromkeys(("callback", "eval_env", "reference", *STARTS))
         settings = replace(plan.settings, **unneeded)

@@ -54,9 +54,9 @@ class SeedRun:
         self._loop = TrainingLoop(
             context.plan, context.source, self._runtime, context.eval_env, context.job.warm_start
         )
-        self._loop.state.policy.reading(context.eval_source.spec)
+        self._loop.learner.policy.reading(context.eval_source.spec)
         self._rows: list[Row] = []
-        self._policy: Policy = self._loop.state.policy
+        self._policy: Policy = self._loop.learner.policy
         self._finished: Run | None = None
         self._callback = resolve_function(settings.callback) if settings.callback else None
         if settings.tensorboard:
@@ -104,7 +104,7 @@ class SeedRun:
         saved, plan = folder.read_checkpoint(), self._context.plan
         read_policy(saved, plan.actor_module).reading(plan.spec)
         self._loop.restore(folder.with_replay(saved))
-        updates, self._policy = self._loop.metrics.updates, self._loop.state.policy
+        updates, self._policy = self._loop.metrics.updates, self._loop.learner.policy
         self._rows = [row for row in folder.read_metrics() if row["update"] <= updates]
         if lost := max(updates - len(self._rows), 0):
             warnings.warn(f"{folder.path / METRICS} has lost {lost} of its rows.", stacklevel=1)
@@ -178,7 +178,11 @@ class SeedRun:
         """With no assessment, the run has not finished."""
         loop, config, is_finished = self._loop, self._context.config, assessment is not None
         last: Row = self._rows[-1] if self._rows else {"step": 0, "seconds": loop.metrics.seconds}
-        learned = self._policy, loop.peak.candidate.policy, getattr(loop.state, "critic", None)
+        learned = (
+            self._policy,
+            loop.peak.candidate.policy,
+            getattr(loop.learner.state, "critic", None),
+        )
         if last["step"] > loop.usage.steps:  # the rest of its state went with a worker
             learned = self._policy, self._policy, None
         last_policy, best_policy, critic = self._runtime.devices.local(learned)
