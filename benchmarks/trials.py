@@ -19,7 +19,7 @@ from benchmarks.commits import source_of
 from benchmarks.pool import on_every_core
 from benchmarks.tasks import disguised, with_outlier
 
-PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo")
+PEERS = ("zoo-ppo", "sb3-ppo", "sb3-trpo", "sbx-sac")
 PEERS_PYTHON = Path(".venv-peers/sb3/bin/python")
 CURVE_POINTS = 25
 EVALUATION_EPISODES = 20

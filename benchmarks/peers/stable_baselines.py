@@ -1,7 +1,7 @@
 """Train one Stable-Baselines3 peer on one task and write its episodes and evaluations as JSON.
 
 Runs in the peers' own virtual environment, so it imports nothing from Surefoot.
-Usage: python stable_baselines.py sb3-ppo|zoo-ppo|sb3-trpo TASK STEPS SEED LAUNCH_TIME FILE.json
+Usage: python stable_baselines.py METHOD TASK STEPS SEED LAUNCH_TIME FILE.json
 """
 
 import argparse
@@ -12,7 +12,10 @@ import time
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
+import gymnasium as gym
+import numpy as np
 import torch
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
@@ -24,6 +27,38 @@ from stable_baselines3.common.vec_env import VecNormalize
 EVALUATION_EPISODES = 20
 CHECKS, CHECK_EPISODES = 10, 10
 PACKAGES = ("stable-baselines3", "sb3-contrib", "rl_zoo3", "gymnasium", "torch")
+
+
+class PooledEnv(gym.Env[Any, Any]):
+    """One of EnvPool's Control tasks as a single env with flat observations."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._open(seed=0)
+        self.action_space = gym.spaces.Box(-1, 1, self._pool.action_space.shape)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, self.reset()[0].shape)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
+        if seed is not None:
+            self._open(seed)
+        return self._flat(self._pool.reset()[0]), {}
+
+    def step(self, action: np.ndarray) -> Any:
+        obs, reward, terminated, truncated, _ = self._pool.step(action[None].astype(float))
+        return self._flat(obs), float(reward[0]), bool(terminated[0]), bool(truncated[0]), {}
+
+    def _open(self, seed: int) -> None:
+        import envpool
+
+        self._pool = envpool.make_gymnasium(self._name, num_envs=1, num_threads=1, seed=seed)
+
+    def _flat(self, obs: dict[str, np.ndarray]) -> np.ndarray:
+        return np.concatenate([obs[key].ravel() for key in sorted(obs)], dtype=np.float32)
+
+
+def envs(task: str, copies: int, seed: int) -> Any:
+    source, _, name = task.partition("/")
+    return make_vec_env((lambda: PooledEnv(name)) if source == "envpool" else task, copies, seed)
 
 
 class Log(BaseCallback):
@@ -38,7 +73,7 @@ class Log(BaseCallback):
 
     def check(self, episodes: int) -> None:
         began = time.time()
-        env = make_vec_env(self._task, CHECK_EPISODES, seed=10**6)
+        env = envs(self._task, CHECK_EPISODES, seed=10**6)
         if normaliser := self.model.get_vec_normalize_env():
             env = VecNormalize(env, False, normaliser.norm_obs, clip_obs=normaliser.clip_obs)
             env.obs_rms = getattr(normaliser, "obs_rms", None)
@@ -66,25 +101,33 @@ def settings(method: str, task: str) -> dict[str, object]:
     return tuned.get(task) or tuned[task.replace("-v5", "-v4")]
 
 
+def model_for(method: str, task: str, steps: int, seed: int, folder: str) -> Any:
+    if method == "sbx-sac":
+        from sbx import SAC
+
+        # This is the Zoo's one setting for SAC on MuJoCo.
+        return SAC("MlpPolicy", envs(task, 1, seed), learning_starts=10_000, seed=seed)
+    config = Path(folder, "settings.yml")
+    config.write_text(yaml.safe_dump({task: settings(method, task) | {"n_timesteps": steps}}))
+    manager = ExperimentManager(
+        argparse.Namespace(),
+        algo=method.split("-")[1],
+        env_id=task,
+        log_folder=folder,
+        seed=seed,
+        eval_freq=-1,
+        verbose=0,
+        config=str(config),
+    )
+    return manager.setup_experiment()[0]
+
+
 def main(method: str, task: str, steps: int, seed: int, launched: float, out: Path) -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "settings.yml")
-        config.write_text(yaml.safe_dump({task: settings(method, task) | {"n_timesteps": steps}}))
-        manager = ExperimentManager(
-            argparse.Namespace(),
-            algo=method.split("-")[1],
-            env_id=task,
-            log_folder=folder,
-            seed=seed,
-            eval_freq=-1,
-            verbose=0,
-            config=str(config),
-        )
-        model, _ = manager.setup_experiment()
-        # Only the Zoo's time to a return is compared with ours.
-        log = Log(task, steps, CHECKS if method == "zoo-ppo" else 1, launched)
-        model.learn(steps, callback=log)
+        # Only the tuned ones' time to a return is compared with ours.
+        log = Log(task, steps, 1 if method.startswith("sb3") else CHECKS, launched)
+        model_for(method, task, steps, seed, folder).learn(steps, callback=log)
         log.check(EVALUATION_EPISODES)
     result = {
         "eval_return": log.checks[-1][1],

@@ -40,14 +40,16 @@ CASES = {
         f"auto-{name.lower()}": Case(_default(f"{name}-v5"), 1.5, ("simulator",))
         for name in ("HalfCheetah", "Hopper", "Ant")
     },
-    "kfac-cartpole": Case(_default("CartPole-v1", "kfac"), 1),
+    "kfac": Case(_default("CartPole-v1", "kfac"), 1),
     "nac": Case(_default("HalfCheetah-v5", "nac", **_REPLAYING), 1.5),
     "nac-pendulum": Case(_default("Pendulum-v1", "nac", **_REPLAYING), 1.5),
     "launch": Case({"kind": "launch", "env": "CartPole-v1"}, 0, ("sb3",)),
+    "launch-uncached": Case({"kind": "launch", "env": "CartPole-v1", "uncached": True}, 0),
     "launch-mujoco": Case({"kind": "launch", "env": "HalfCheetah-v5"}, 0, ("sb3",)),
     "act": Case({"kind": "act", "env": "HalfCheetah-v5"}, 0.2, ("sb3",)),
     "act-discrete": Case({"kind": "act", "env": "CartPole-v1"}, 0.2, ("sb3",)),
-    "eval": Case({"kind": "eval", "env": "HalfCheetah-v5"}, 0, ("sb3",)),
+    "eval": Case({"kind": "eval", "env": "HalfCheetah-v5", "episodes": 10}, 0, ("sb3",)),
+    "eval-100": Case({"kind": "eval", "env": "HalfCheetah-v5", "episodes": 100}, 0, ("sb3",)),
     "load": Case({"kind": "load", "env": "HalfCheetah-v5"}, 0.2, ("sb3",)),
     "solve": Case({"kind": "solve", "env": "Taxi-v4"}, 0),
     **{

@@ -92,7 +92,7 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
     calls = {
         "act": lambda: model.predict(obs, deterministic=True),
         "load": lambda: PPO.load(f"{folder}/model"),
-        "eval": lambda: evaluate_policy(model, make_vec_env(env, 10), 10),
+        "eval": lambda: evaluate_policy(model, make_vec_env(env, 10), work["episodes"]),
     }
     return repeated(calls[kind], work)
 

@@ -40,7 +40,7 @@ def rates(work: dict[str, Any], folder: str) -> list[float]:
     calls = {
         "act": lambda: policy.act(obs),
         "load": lambda: surefoot.load(folder),
-        "eval": lambda: surefoot.evaluate(policy, env, episodes=10),
+        "eval": lambda: surefoot.evaluate(policy, env, episodes=work["episodes"]),
     }
     return repeated(calls[kind], work)
 

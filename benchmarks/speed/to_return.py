@@ -1,67 +1,87 @@
-"""Whole-process time until an evaluation first reaches the return that the Zoo's PPO ends on.
+"""Whole-process time until `auto` first reaches the return that a tuned peer ends on.
 
-Both sides are evaluated after each tenth of the budget, on ten episodes, and the clock does not run
-during that. The Zoo's PPO uses one core, so its runs go side by side; ours have the machine.
+A peer's runs keep to one core each, and go side by side. Ours have the machine. Each side is
+evaluated along the way on ten episodes, and its clock does not run during that.
 """
 
 import json
+import math
 import statistics
 import subprocess
 import sys
 import time
+from typing import Literal
 
 import tyro
 
 from benchmarks.pool import on_every_core
 from benchmarks.tasks import SUITES
-from benchmarks.trials import Trial, carry_out
+from benchmarks.trials import Row, Trial, carry_out
+
+type Peer = Literal["zoo-ppo", "sbx-sac"]
 
 _RUN = """
 import sys, time, surefoot
 task, steps, seed, target, launched = sys.argv[1], *map(float, sys.argv[2:])
-due, paused, reached = [steps * tenth / 10 for tenth in range(1, 11)], [0.0], []
+due, paused, reached = [steps / 50], [0.0], []
 
 def check(row):
     if row["step"] >= due[0]:
-        del due[0]
-        began = time.time()
+        due[0], began = min(1.25 * row["step"], steps), time.time()
         if surefoot.evaluate(row.policy, task, episodes=10, workers=0).mean >= target:
             reached.append(began - launched - paused[0])
         paused[0] += time.time() - began
-    return bool(reached) or not due
+    return bool(reached)
 
-budget = {"steps": int(steps), "seed": int(seed), "eval_episodes": 0}
-surefoot.train(task, algo="kfac", callback=check, **budget)
+surefoot.train(task, steps=int(steps), seed=int(seed), eval_episodes=0, callback=check)
 print(reached[0] if reached else "Infinity")
 """
-_CLASSIC_STEPS, _STEPS = 100_000, 200_000
+_SAC_TASKS = "HalfCheetah-v5 Walker2d-v5 Ant-v5 envpool/CheetahRun-v1 envpool/WalkerWalk-v1"
+_BUDGETS: dict[Peer, dict[str, int]] = {
+    "zoo-ppo": {
+        task: 100_000 if steps <= 100_000 else 200_000 for task, steps, _ in SUITES["classic"][::-1]
+    },
+    "sbx-sac": dict.fromkeys(_SAC_TASKS.split(), 100_000),
+}
 
 
-def seconds_to(target: float, task: str, steps: int, seed: int) -> float:
-    arguments = map(str, (task, steps, seed, target, time.time()))
+def seconds_to(peer: Row, seed: int) -> float:
+    """Infinite if the same budget does not get there."""
+    arguments = map(str, (peer["task"], peer["steps"], seed, peer["eval_return"], time.time()))
     done = subprocess.run([sys.executable, "-c", _RUN, *arguments], capture_output=True, check=True)
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def main(zoo_seed: int = 100, seeds: tuple[int, ...] = (800, 801, 802, 803, 804)) -> None:
-    """Print the median time for each task, and the geometric mean of the ratios."""
-    trials = [
-        Trial("zoo-ppo", task, _CLASSIC_STEPS if steps <= _CLASSIC_STEPS else _STEPS, zoo_seed)
-        for task, steps, _ in reversed(SUITES["classic"])  # the longest first
-    ]
-    ratios = []
-    for zoo in list(on_every_core(carry_out, trials)):
-        task, steps, target = zoo["task"], zoo["steps"], zoo["eval_return"]
-        theirs = next(seconds for seconds, mean in zoo["checks"] if mean >= target)
-        ours = statistics.median(seconds_to(target, task, steps, seed) for seed in seeds)
-        print(
-            f"| {task} | {target:.0f} | {ours:.1f} | {theirs:.0f} | {zoo['seconds']:.0f} |",
-            flush=True,
-        )
-        # A return that is never reached counts as no gain at all.
-        ratios.append((max(theirs / ours, 1), max(zoo["seconds"] / ours, 1)))
-    first, whole = map(statistics.geometric_mean, zip(*ratios, strict=True))
-    print(f"{first:.1f}× the Zoo's speed to that return; {whole:.1f}× if its whole run is counted")
+def main(
+    peer: Peer = "zoo-ppo",
+    tasks: tuple[str, ...] = (),
+    peer_seed: int = 100,
+    seeds: tuple[int, ...] = (800, 801, 802),
+) -> None:
+    """Print each task's return, our median time to it, the peer's time to it and its whole run's.
+
+    Args:
+        peer: RL Zoo's tuned PPO, or SBX's SAC.
+        tasks: Some of those of that peer. Left out, all.
+        peer_seed: Of its one run on each.
+        seeds: Of ours.
+    """
+    budgets = _BUDGETS[peer]
+    trials = [Trial(peer, task, budgets[task], peer_seed) for task in tasks or budgets]
+    ratios, missed = [], []
+    for run in list(on_every_core(carry_out, trials)):
+        task, target = run["task"], run["eval_return"]
+        theirs = next(seconds for seconds, mean in run["checks"] if mean >= target), run["seconds"]
+        ours = statistics.median(seconds_to(run, seed) for seed in seeds)
+        print(task, f"{target:.0f}", f"{ours:.1f}", *map(round, theirs), sep=" | ", flush=True)
+        if math.isinf(ours):
+            missed.append(task)
+        else:
+            ratios.append([each / ours for each in theirs])
+    if ratios:
+        first, whole = map(statistics.geometric_mean, zip(*ratios, strict=True))
+        print(f"Where reached: {first:.1f}× sooner than the peer, {whole:.1f}× than its whole run")
+    print("Missed:", *missed or ["none"])
 
 
 if __name__ == "__main__":

@@ -269,7 +269,7 @@ class EvaluationSettings:
     max_steps: int | None = _setting(checks.whole(1, 10**9))
     """Stop an episode here. Left out, the env's time limit, or 10,000 if it has none."""
     num_envs: int | None = _setting(checks.whole(1, 2**16))
-    """The most copies of a Gymnasium env to open. Left out, 10, or the run's own if fewer."""
+    """The most copies of a Gymnasium env to open. Left out, no more than the run's own."""
     log_info: tuple[str, ...] = _setting(checks.names, ())
     """Keys of the env's info whose last value in an episode is averaged."""
     workers: int | None = _setting(_WORKERS)

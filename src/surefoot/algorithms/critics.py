@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Scalar, ScalarLike
 from numpy.random import Generator
 
 from surefoot.algorithms.batch import minibatch_rows
-from surefoot.algorithms.descent import Adam
+from surefoot.algorithms.descent import descend
 from surefoot.algorithms.returns import Flags, PerStep
 from surefoot.envs.observations import Features
 from surefoot.math import trees
@@ -24,7 +24,7 @@ from surefoot.user_code import Code
 
 type _Carry = tuple[Any, optax.OptState]
 
-_ADAM = Adam(b2=0.99)
+_ADAM = optax.scale_by_adam(b2=0.99)
 _FINAL_RATE_SHARE = 0.1
 _NEW_TARGETS_SHARE = 0.3
 _MAX_LAST_LAYER = 10.0  # its weights' norm
@@ -102,7 +102,7 @@ class CriticRegression:
             target = targets_for(critic, value)
             critic = _in_units_of(target, critic, value, valid)
             data = trees.merge_leading_axes((features, critic.targets.standardize(target), valid))
-            network, adam, _ = _ADAM.descend(_loss, critic.network, adam, rate, data, order)
+            network, adam = descend(_loss, critic.network, _ADAM, adam, rate, data, order)[0]
             return (Critic(network, critic.targets), adam), None
 
         order = minibatch_rows(key, valid.size, self.epochs, self.minibatches)

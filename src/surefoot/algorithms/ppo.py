@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Scalar
 
 from surefoot import checks
 from surefoot.algorithms.batch import Batch, minibatch_rows
-from surefoot.algorithms.descent import Adam
+from surefoot.algorithms.descent import descend
 from surefoot.algorithms.parts import Step, StepContext
 from surefoot.algorithms.policy_gradient import PolicyGradient
 from surefoot.algorithms.protocol import Task
@@ -107,9 +107,8 @@ class PPOEpochs:
             axis, data = 1, (pieces, pieces.log_probs(actor))
 
         order = minibatch_rows(context.key, data[1].shape[axis], self.epochs, self.minibatches)
-        moved, adam, clipped = self._adam.descend(
-            self.minibatch_loss, actor, *state, data, order, axis
-        )
+        loss = self.minibatch_loss
+        (moved, adam), clipped = descend(loss, actor, self._adam, *state, data, order, axis)
         kl = batch.kl(actor, moved)
         diagnostics = {"step_size": state.rate, "clip_fraction": clipped.mean(), "kl": kl}
         if self.learning_rate:
@@ -131,8 +130,9 @@ class PPOEpochs:
         return moved, state, diagnostics | {"kl": final_kl, "kl_budget": budget}
 
     @property
-    def _adam(self) -> Adam:
-        return Adam(eps=1e-5, max_norm=self.max_grad_norm)
+    def _adam(self) -> optax.GradientTransformation:
+        clip = optax.clip_by_global_norm(self.max_grad_norm)
+        return optax.chain(clip, optax.scale_by_adam(eps=1e-5))
 
 
 def _steer_rate(rate: Scalar, kl: Scalar, budget: Scalar) -> Scalar:

@@ -48,7 +48,8 @@ def evaluate(
         seed: Chooses the episodes.
         deterministic: Take the likeliest actions, or else sample. Left out, as the policy does.
         max_steps: Stop an episode here. Left out, the env's time limit, or else 10,000.
-        num_envs: The most copies of a Gymnasium env to open. Left out, 10.
+        num_envs: The most copies of a Gymnasium env to open. Left out, 10, or up to 64 for many
+            episodes of an env that may go to workers.
         log_info: Keys of `info` whose last value in an episode is averaged.
 
     Returns:

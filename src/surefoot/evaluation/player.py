@@ -26,7 +26,7 @@ STEP_CAP = 10_000  # for an env that declares no time limit
 
 _ROLLOUT_STEPS = 100
 _USUAL_EPISODE = 1000
-_HOST_ENVS = 10
+_HOST_ENVS, _SHARED_ENVS, _LEAST_BATCHES = 10, 64, 5
 _JAX_ENVS = 256
 
 type Watcher = Callable[[int, Trajectory], None]
@@ -52,8 +52,10 @@ class Player:
         """Taken so far."""
         self.expected_steps = settings.episodes * min(self.max_steps, _USUAL_EPISODE)
         is_jax = isinstance(source, JaxEnvSource)
-        self._most_envs = source.num_envs or (_JAX_ENVS if is_jax else _HOST_ENVS)
         workers = checked_workers(source, settings.workers)
+        # Workers share the copies out, and each call of the policy should still serve several.
+        shared = 0 if workers == 0 else min(settings.episodes // _LEAST_BATCHES, _SHARED_ENVS)
+        self._most_envs = source.num_envs or (_JAX_ENVS if is_jax else max(_HOST_ENVS, shared))
         # A function may keep state of its own, so it plays one episode at a time, and here.
         is_function = isinstance(like, FunctionPolicy)
         self._runtime = runtime.for_evaluation(0 if is_function else workers)

@@ -31,7 +31,7 @@ from surefoot.training.observing import Experience, observing, pace_for
 from surefoot.training.plan import Plan
 from surefoot.training.warm_start import WarmStart, WarmUp
 
-_MEASURE_EVERY = 6  # updates
+_MEASURE_EVERY, _MEASURE_IMAGES_EVERY = 6, 24  # updates; on images it costs as much as one
 
 
 class Update(NamedTuple):
@@ -179,10 +179,10 @@ class Learner:
         return replace(observed, normalizer=self.policy.normalizer)
 
     def _is_measured(self, number: int) -> bool:
-        rollout = self._plan.rollout
+        rollout, has_images = self._plan.rollout, self._plan.spec.observations.images
         return (
             number < 2  # smoothness needs a step to have been taken
-            or number % _MEASURE_EVERY == 0
+            or number % (_MEASURE_IMAGES_EVERY if has_images else _MEASURE_EVERY) == 0
             or self._traits.always_measures
             or (self._exact is not None and self._exact.is_cheap)
             or (rollout.num_envs == 1 and rollout.one_episode)
