@@ -12,6 +12,7 @@ import tyro
 
 _INVENTORY, _RULE = "benchmarks.envs:inventory", "benchmarks.envs:base_stock"
 _PARCELS, _CHEETAH = "benchmarks.inputs:Parcels", "benchmarks.inputs:cheetah"
+_EVAL = "eval {run} --env {env} --episodes {n}"
 # Both sizes then have the same programs.
 _SHAPE = {"algo": "kfac", "num_envs": 8, "rollout_steps": 125, "gamma": 0.99}
 
@@ -58,13 +59,11 @@ FEATURES = {
     "whole numbers": _training(env_kwargs={"dtype": "int64"}),
     "sequences": _training(_PARCELS, unit=2000),
     "critic only": _training(_CHEETAH, critic_only="velocities"),
-    "evaluate": _saved(
-        "evaluate(load('{run}'), '{env}', episodes={n})", "eval {run} --episodes {n}"
-    ),
+    "evaluate": _saved("evaluate(load('{run}'), '{env}', episodes={n})", _EVAL),
     "compare": _saved("compare(load('{run}'), '{rule}', '{env}', episodes={n})", None),
     "trace": _saved(
         "rollout(load('{run}'), '{env}', episodes={n})",
-        "eval {run} --episodes {n} --trace {run}.csv",
+        _EVAL + " --trace {run}.csv",
     ),
     "report": _saved("report('{run}', out='{run}.html')", "report {run}"),
     "export": _saved("export(load('{run}'), '{run}.onnx')", "export {run} {run}.onnx"),
@@ -99,7 +98,8 @@ def main(features: tuple[str, ...] = tuple(FEATURES)) -> None:
         for size in _SIZES:
             run, log = f"{folder}/run{size}", f"{folder}/log{size}.csv"
             _in_python(_training(out=run)(size, folder))
-            _seconds("-m", "surefoot", "eval", run, "--episodes", str(50 * size), "--trace", log)
+            command = _EVAL.format(run=run, env=_INVENTORY, n=50 * size).split()
+            _seconds("-m", "surefoot", *command, "--trace", log)
         for feature in features:
             uses = FEATURES[feature]
             _in_python(uses(1, folder))  # it fills the cache

@@ -145,3 +145,11 @@ def test_a_policy_and_its_own_act_play_the_same_episodes(env, foreign_jax_code):
 def jittered_policy(spec):
     policy = surefoot.Policy.create(spec.observations, spec.actions, (), np.random.default_rng(0))
     return replace(policy, actor=jittered(policy.actor))
+
+
+def test_many_episodes_on_more_copies_are_the_same_episodes():
+    policy = jittered(new_policy(Box(-np.inf, np.inf, (4,)), Discrete(2)))
+    wide, narrow = (
+        surefoot.evaluate(policy, "CartPole-v1", episodes=100, num_envs=n) for n in (None, 3)
+    )
+    assert wide.returns == narrow.returns

@@ -1,11 +1,13 @@
 import csv
 from functools import partial
 
+import gymnasium as gym
+import numpy as np
 import pytest
 
 import surefoot
 from surefoot.cli.main import main
-from tests.toy_envs import Counting, JaxCounting, new_policy
+from tests.toy_envs import Counting, JaxCounting, jittered, new_policy
 
 POLICY = new_policy(Counting.observation_space, Counting.action_space)
 NOTES = ["=1+1", " @SUM(A1)", "-2", 'a,"b"\nc']
@@ -48,3 +50,25 @@ def test_text_in_a_trace_stays_text_and_numbers_stay_numbers(tmp_path):
     assert [row["info/=note"] for row in rows] == ["'=1+1", "' @SUM(A1)", "'-2", NOTES[3]]
     assert [row["reward"] for row in rows] == ["-1.0", "-2.0", "-3.0", "-4.0"]
     assert "obs.1" in rows[0]
+
+
+def test_each_of_many_copies_keeps_its_own_infos():
+    policy = jittered(new_policy(gym.spaces.Box(0, 100, (1,)), gym.spaces.Discrete(2)))
+
+    class Drawing(gym.Env):
+        observation_space, action_space = gym.spaces.Box(0, 100, (1,)), gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            return np.zeros(1, np.float32), {}
+
+        def step(self, action):
+            drawn = float(self.np_random.integers(100))
+            return np.float32([drawn]), drawn, drawn < 20, False, {"drawn": drawn}
+
+    rows = surefoot.rollout(policy, Drawing, episodes=23)
+    assert [row["info/drawn"] for row in rows] == [row["reward"] for row in rows]
+    alone = surefoot.rollout(policy, Drawing, episodes=23, num_envs=1)
+    assert [(r["episode"], r["reward"]) for r in rows] == [
+        (r["episode"], r["reward"]) for r in alone
+    ]

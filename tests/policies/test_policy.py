@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,10 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from gymnasium.vector.utils import batch_space, iterate
 
 from surefoot import SpaceError
+from surefoot.envs.observations import Pixels
 from surefoot.envs.spaces import Image, action_space_from, observation_space_from
-from surefoot.policies.layers import CNNEncoder, Convolution
+from surefoot.policies import grouping
+from surefoot.policies.layers import CNNEncoder, Convolution, channels_last
 from surefoot.policies.normalizer import PixelRange
 from surefoot.policies.policy import PolicyInput
 from tests.toy_envs import jittered, new_policy
@@ -84,6 +87,33 @@ def test_images_give_the_same_few_at_a_time_as_all_at_once():
     images = PixelRange.declared(eye.image)(eye.image, images)
     in_numpy = jax.tree.map(np.asarray, eye)(images)
     np.testing.assert_allclose(jax.jit(CNNEncoder.__call__)(eye, images), in_numpy, atol=5e-3)
+
+
+def test_images_give_the_same_gradient_few_at_a_time(monkeypatch):
+    rng = np.random.default_rng(0)
+    encoder = CNNEncoder.create(Image((16, 16, 3), 0, 255), rng)
+    images = rng.integers(256, size=(7, 16, 16, 3), dtype=np.uint8)
+    images = PixelRange.declared(encoder.image)(encoder.image, images)
+
+    def gradient():
+        return jax.jit(jax.grad(lambda at, rows: (at(rows) ** 2).mean()))(encoder, images)
+
+    at_once = gradient()
+    monkeypatch.setattr(grouping, "_NUMBERS_IN_CACHE", 4 * 16 * 16 * 3)  # two rows, and padding
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-4), gradient(), at_once)
+
+
+@pytest.mark.parametrize("xp", [np, jnp], ids=["numpy", "jax"])
+@pytest.mark.parametrize(("frames", "colours"), [(1, 3), (4, 1), (2, 3)])
+def test_each_channel_comes_last_with_its_own_range(frames, colours, xp):
+    rng, channels = np.random.default_rng(0), frames * colours
+    stored = rng.integers(256, size=(5, frames, 6, 7, colours), dtype=np.uint8)
+    low, scale = rng.random((2, 5, channels), np.float32)
+    pixels = Pixels(*map(xp.asarray, (stored, low, scale, np.ones((5, 1), np.float32))))
+    expected = np.moveaxis(stored, 1, 3).reshape(5, 6, 7, channels)
+    expected = (expected - low[:, None, None]) * scale[:, None, None]
+    found = channels_last(Image(stored.shape[1:], 1, 255), pixels)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
 def test_tiles_make_a_convolution():

@@ -14,6 +14,7 @@ import surefoot
 from surefoot.collectors.episodes import EpisodeTracker
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.math import trees
+from surefoot.training.loop import TrainingLoop
 from surefoot.training.metrics import Metrics
 from tests.toy_envs import Constant, Counting, Faulty, JaxCounting, JaxIdentity, same_weights
 
@@ -219,3 +220,17 @@ def test_float64_mode_is_left_alone_and_does_no_harm():
         run = surefoot.train(JaxIdentity(Box(-1, 1, (2,))), steps=64, **SMALL)
         assert run.policy.act(np.zeros(2)).dtype == np.float32
         assert jnp.zeros(1).dtype == np.float64
+
+
+def test_an_update_that_was_started_ahead_changes_no_row_and_is_dropped_at_a_stop(monkeypatch):
+    def train():
+        stop = {"callback": lambda row: row["update"] == 7}
+        run = surefoot.train(JaxIdentity(Box(-1, 1, (2,))), steps=320, **SMALL, **stop)
+        return run, [row | {"seconds": None} for row in run.metrics]
+
+    ahead, rows = train()
+    monkeypatch.setattr(TrainingLoop, "_start_ahead", lambda _: None)
+    in_turn, expected = train()
+    assert rows == expected
+    assert ahead.steps == 7 * 32
+    assert same_weights(ahead.last_policy, in_turn.last_policy)

@@ -69,7 +69,7 @@ def _evaluated(
     if trace_file is None:
         return evaluate_on(policy, source, settings, runtime, trained_steps)
     with output_file(working_folder() / trace_file) as draft:
-        trace = Trace(policy, source)
+        trace, settings = Trace(policy, source), replace(settings, workers=0)
         evaluation = evaluate_on(policy, trace.source, settings, runtime, trained_steps, trace.add)
         trace.write_csv(draft)
     return evaluation

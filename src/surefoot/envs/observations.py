@@ -169,7 +169,7 @@ class Observations:
         return tuple(stored)
 
     def in_space(self, stored: StoredObs) -> list[Array]:
-        """For each leaf, which of its elements are finite or, for a choice, in range."""
+        """For each leaf, flags of whether its elements are finite or, for a choice, in range."""
         return list(map(_in_space, self.leaves.values(), stored, strict=True))
 
     def checked(self, obs: Any) -> tuple[StoredObs, tuple[int, ...]]:
@@ -243,6 +243,8 @@ def _in_space(leaf: Leaf, values: Array) -> Array:
         if array_module(values) is not np:
             low, high = (broadcast_rows(np.asarray(each), values) for each in (low, high))
         return (low <= values) & (values < high)
+    if isinstance(leaf, Image) and values.dtype == np.uint8:  # one pixel can answer for all
+        values = values[..., :1, :1]
     return array_module(values).isfinite(values)
 
 

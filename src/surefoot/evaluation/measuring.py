@@ -95,6 +95,7 @@ def rollout(
     seed: int = 0,
     deterministic: bool | None = None,
     max_steps: int | None = None,
+    num_envs: int | None = None,
     log_info: Sequence[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[Code] = (),
@@ -110,7 +111,7 @@ def rollout(
         >>> rewards = [row["reward"] for row in surefoot.rollout(run.policy, "CartPole-v1")]
     """
     given = {"episodes": episodes, "seed": seed, "max_steps": max_steps, "log_info": log_info}
-    settings = validated(EvaluationSettings, given)
+    settings = validated(EvaluationSettings, given | {"num_envs": num_envs})
     with _opened(env, env_kwargs, wrappers) as source:
         trace = Trace(acting := as_policy(policy, source.spec, deterministic), source)
         evaluate_on(acting, trace.source, settings, Runtime(), watch=trace.add)

@@ -4,7 +4,8 @@ import csv
 import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from functools import reduce
+from dataclasses import replace
+from functools import cache, reduce
 from numbers import Real
 from operator import getitem
 from pathlib import Path
@@ -16,8 +17,7 @@ import numpy as np
 from surefoot.collectors.trajectory import Trajectory
 from surefoot.envs.sequences import item_names, packed
 from surefoot.envs.sources import EnvSource, GymEnv, SingleEnvSource, with_spec
-from surefoot.envs.spaces import Image, ItemSequence, Space, element_names, leaves_of
-from surefoot.math.trees import take
+from surefoot.envs.spaces import Image, ItemSequence, KeyPath, Leaf, Space, element_names, leaves_of
 from surefoot.policies.function_policy import AnyPolicy
 
 type TraceRow = dict[str, Any]
@@ -27,34 +27,39 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 class Trace:
-    """Play on its `source`, with `add` watching."""
+    """Play on its `source`, in this process, with `add` watching."""
 
     def __init__(self, policy: AnyPolicy, source: EnvSource) -> None:
         source = with_spec(source, policy.reading(source.spec))
         self.source, self._policy, self._spec = source, policy, source.spec
         self._episodes: defaultdict[int, list[TraceRow]] = defaultdict(list)
-        self._infos: deque[dict[str, Any]] = deque()
-        if isinstance(source, SingleEnvSource):  # one copy, whose infos then come in order
-            self.source = source.alone(_InfoRecorder(source.first, self._infos))
+        self._infos: list[deque[dict[str, Any]]] = []
+        """For each copy, in the order in which they were built."""
+        if isinstance(source, SingleEnvSource):
+            make = source.make
+            self.source = replace(
+                source.alone(self._recorded(source.first)),
+                make=make and (lambda: self._recorded(make())),
+            )
 
     @property
     def rows(self) -> list[TraceRow]:
         return [row for _, rows in sorted(self._episodes.items()) for row in rows]
 
     def add(self, first: int, rows: Trajectory) -> None:
-        actions = self._spec.actions
-        decoded = self._policy.decode(rows.action)
+        actions, decoded = self._spec.actions, self._policy.decode(rows.action)
+        outcomes = {name: getattr(rows, name).tolist() for name in _OUTCOME}
         for time, copy in np.argwhere(rows.valid).tolist():
             at, episode = (time, copy), self._episodes[first + copy]
             row: TraceRow = {"episode": first + copy, "step": len(episode)}
-            row["obs"] = self._spec.observation(take(rows.obs, at))
+            row["obs"] = self._spec.observation(tuple(part[at] for part in rows.obs))
             if rows.mask is not None and not rows.mask[at].all():
                 row["mask"] = rows.mask[at].copy()
-            row["action"] = actions.member(take(decoded, at))
-            row |= {name: getattr(rows, name)[at].item() for name in _OUTCOME}
+            row["action"] = actions.member(tuple(part[at] for part in decoded))
+            row |= {name: each[time][copy] for name, each in outcomes.items()}
             logged = ((key, each[at].item()) for key, each in rows.info.items())
             info = {key: value for key, value in logged if not math.isnan(value)}
-            info |= self._infos.popleft() if self._infos else {}
+            info |= self._infos[copy].popleft() if self._infos else {}
             episode.append(row | {f"info/{key}": value for key, value in info.items()})
 
     def write_csv(self, path: Path) -> None:
@@ -65,6 +70,10 @@ class Trace:
             writer = csv.DictWriter(file, columns, quoting=csv.QUOTE_STRINGS, restval=None)
             writer.writeheader()
             writer.writerows(table)
+
+    def _recorded(self, env: GymEnv) -> GymEnv:
+        self._infos.append(infos := deque[dict[str, Any]]())
+        return _InfoRecorder(env, infos)
 
     def _cells(self, row: TraceRow) -> Iterator[tuple[str, object]]:
         spaces = {"obs": self._spec.observations.space, "action": self._spec.actions.space}
@@ -99,7 +108,12 @@ def _elements(stem: str, space: Space, value: Any) -> Iterator[tuple[str, object
             for place, item in enumerate(rows[rows[:, 0] > 0, 1:]):
                 yield from zip(item_names(stem, (*path, place), leaf), item, strict=True)
         elif not isinstance(leaf, Image):
-            yield from zip(element_names(stem, path, leaf), np.ravel(part), strict=True)
+            yield from zip(_columns(stem, path, leaf), np.ravel(part), strict=True)
+
+
+@cache
+def _columns(stem: str, path: KeyPath, leaf: Leaf) -> tuple[str, ...]:
+    return tuple(element_names(stem, path, leaf))
 
 
 def _as_text(text: str) -> str:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from surefoot._runtime.cache import compilation_cache
 from surefoot.envs.observations import MASK_KEY, Observations, StoredObs
 from surefoot.envs.sequences import repacked
 from surefoot.envs.spaces import Box, ItemSequence, Leaf, leaves_of, nested, path_name
@@ -29,6 +30,7 @@ _DRAWS = _NORMAL, _UNIFORM = "RandomNormalLike", "RandomUniformLike"
 _LEAST_UNIFORM = 1e-20
 
 
+@compilation_cache()  # importing jax2onnx compiles sixty small programs
 def export(policy: Policy, file: str | Path) -> dict[str, list[str]]:
     """Write a policy as an ONNX model. It needs the `onnx` extra.
 

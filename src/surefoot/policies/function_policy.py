@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ from jax.experimental import io_callback
 from surefoot.envs.observations import StoredObs
 from surefoot.envs.sources import EnvSpec
 from surefoot.errors import SettingError
-from surefoot.math.trees import take
 from surefoot.policies.policy import Policy, PolicyInput, PolicyOutput
 from surefoot.user_code import Code, parameters_of, resolve_function
 
@@ -44,11 +44,10 @@ class FunctionPolicy:
     def apply_on_host(self, inputs: PolicyInput) -> PolicyOutput:
         batch, actions = inputs.noise.shape[:-1], self.actions
         flat = np.zeros((*batch, actions.continuous + len(actions.choices)))
-        for at in np.ndindex(batch):
-            mask = np.ones(actions.options, bool) if inputs.mask is None else inputs.mask[at].copy()
-            named = {"mask": mask if actions.choices else None} if self._takes_mask else {}
-            action = self._function(self._spec.observation(take(inputs.obs, at)), **named)
-            flat[at] = actions.flattened(action)
+        for at in product(*map(range, batch)):
+            obs = self._spec.observation(tuple(part[at] for part in inputs.obs))
+            named = {"mask": self._mask(inputs.mask, at)} if self._takes_mask else {}
+            flat[at] = actions.flattened(self._function(obs, **named))
         return PolicyOutput(flat, self.decode(flat), None)  # type: ignore[arg-type]
 
     def apply(self, inputs: PolicyInput) -> PolicyOutput:
@@ -73,6 +72,11 @@ class FunctionPolicy:
         yield
         if self._errors:
             raise self._errors.pop()
+
+    def _mask(self, masks: Any, at: tuple[int, ...]) -> np.ndarray | None:
+        if not self.actions.choices:
+            return None
+        return np.ones(self.actions.options, bool) if masks is None else masks[at].copy()
 
 
 type AnyPolicy = Policy | FunctionPolicy

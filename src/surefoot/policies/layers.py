@@ -213,11 +213,19 @@ class CNNEncoder:
 
 def channels_last(image: Image, pixels: Pixels) -> Array:
     """[..., height, width, channels], usually from 0 to 1."""
-    stored, (low, scale, knee) = pixels[0], (part[..., None, None, :] for part in pixels[1:])
-    batch, (height, width, _) = pixels.low.shape[:-1], image.plane
+    stored, low, scale, knee = pixels
+    batch, (height, width, channels) = low.shape[:-1], image.plane
     before = math.prod(image.shape[: image.height_axis])
-    values = stored.reshape(*batch, before, height * width, -1).swapaxes(-3, -2)
+    values = stored.reshape(*batch, before, height * width, -1)
+    if array_module(stored) is np:  # which is ten times slower along a short last axis
+        values = concatenate([values[..., at, :, :] for at in range(before)]).reshape(
+            *batch, height, -1
+        )
+        low, scale = (np.tile(each, width) for each in (low, scale))  # type: ignore[assignment]
+    else:
+        values = values.swapaxes(-3, -2).reshape(*batch, height * width, channels)
     with np.errstate(over="ignore"):
-        values = (values.reshape(*batch, *image.plane).astype("float32") - low) * scale
+        values = (values.astype("float32") - low[..., None, :]) * scale[..., None, :]
+    values = values.reshape(*batch, *image.plane)
     # Bytes cannot be far out, and a logarithm of every pixel would cost more than the convolution.
-    return values if image.dtype == "uint8" else compressed(values, knee)
+    return values if image.dtype == "uint8" else compressed(values, knee[..., None, None, :])

@@ -1,6 +1,6 @@
 """The algorithm's side of a run: its state, what each update is given, and what is adopted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,7 +20,6 @@ from surefoot.policies.policy import Policy
 from surefoot.training.algorithm_adapter import (
     for_learning,
     initial_state,
-    staged,
     with_fields,
     with_part_of_step,
 )
@@ -42,9 +41,11 @@ class Update(NamedTuple):
 
 
 class Learner:
-    def __init__(self, plan: Plan, runtime: Runtime, warm_start: WarmStart | None) -> None:
+    def __init__(
+        self, plan: Plan, runtime: Runtime, update: Callable[..., Any], warm_start: WarmStart | None
+    ) -> None:
         self._plan, self._runtime, self._devices = plan, runtime, runtime.devices
-        self._learn, self._traits = staged(plan.algorithm).update, plan.traits
+        self._learn, self._traits = update, plan.traits
         self.state = self._devices.place(initial_state(plan, warm_start))
         self.lagrangian = Lagrangian(plan.limits)
         self._replay: Replay | None = getattr(plan.algorithm, "replay", None)

@@ -23,6 +23,7 @@ from surefoot.io.demonstrations import Demonstrations
 from surefoot.io.run_folder import Row
 from surefoot.math.random_streams import Stream, env_seeds, generator
 from surefoot.policies.policy import Policy
+from surefoot.training.algorithm_adapter import staged
 from surefoot.training.budget import Usage
 from surefoot.training.learner import Learner, Update
 from surefoot.training.metrics import Metrics
@@ -63,7 +64,7 @@ class TrainingLoop:
         self._pacing = Pacing(plan.settings, plan.rollout.steps, plan.spec.time_limit)
         self.monitor = monitor_for(plan.settings, eval_env, runtime, self.expected_steps)
         self.metrics = Metrics(plan.settings.log_info, plan.spec.actions)
-        self.learner = Learner(plan, runtime, warm_start)
+        self.learner = Learner(plan, runtime, staged(plan.algorithm).update, warm_start)
         self.peak = Peak(self.learner.policy)
         self._limits, self._lagrangian = plan.limits, self.learner.lagrangian
         self._env_rng = generator(plan.settings.seed, Stream.TRAINING_ENVS)
