@@ -33,11 +33,17 @@ def measured(library: str, work: dict[str, Any]) -> list[float]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def median(library: str, work: dict[str, Any]) -> float:
-    if work.get("kind") not in ("launch", "seeds"):
-        return statistics.median(measured(library, work))
-    # The first launch fills any cache.
-    return statistics.median([measured(library, work)[0] for _ in range(WINDOWS + 1)][1:])
+def medians(sides: dict[str, tuple[str, dict[str, Any]]], rounds: int) -> dict[str, float]:
+    """The sides take turns, since a shared machine's speed drifts."""
+    for library, work in sides.values():
+        is_whole_process = work.get("kind") in ("launch", "seeds")
+        if library == "surefoot" and is_whole_process and "uncached" not in work:
+            measured(library, work)  # it fills the cache
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, side in sides.items():
+            rates[name] += measured(*side)
+    return {name: statistics.median(each) for name, each in rates.items()}
 
 
 def shown(rate: float) -> str:
@@ -45,23 +51,28 @@ def shown(rate: float) -> str:
 
 
 def main(
-    cases: tuple[str, ...] = tuple(CASES), peers: bool = True, against: str | None = None
+    cases: tuple[str, ...] = tuple(CASES),
+    peers: bool = True,
+    against: str | None = None,
+    rounds: int = 3,
 ) -> None:
-    """Print each rate, a median of five, with ours over the peer's.
+    """Print each rate, a median over the rounds, with ours over the peer's.
 
     Args:
         cases: Names from benchmarks/speed/cases.py.
         peers: Whether to run them too.
         against: A commit of Surefoot to run as one more peer, in this environment.
+        rounds: How many processes each side gets.
     """
     with tempfile.TemporaryDirectory() as folder:
         source = against and source_of(against, folder)
         for name in cases:
             work, seconds, rivals = CASES[name]
             work = work | {"seconds": seconds}
-            ours = median("surefoot", work)
-            theirs = {against: median("surefoot", work | {"source": source})} if source else {}
-            theirs |= {rival: median(rival, work) for rival in rivals if peers}
+            sides = {side: (side, work) for side in ("surefoot", *(rivals if peers else ()))}
+            sides |= {against: ("surefoot", work | {"source": source})} if source else {}
+            theirs = medians(sides, rounds)
+            ours = theirs.pop("surefoot")
             compared = (f"{who} {shown(rate)} ({ours / rate:.2f}×)" for who, rate in theirs.items())
             print(f"{name}: {shown(ours)}", *compared, sep="; ", flush=True)
 

@@ -1,6 +1,5 @@
 """Where an update's time goes. Each part is waited for, so none overlaps another."""
 
-import statistics
 import tempfile
 import time
 from collections import defaultdict
@@ -71,12 +70,13 @@ def main(cases: tuple[str, ...] = ("gymnax-8", "halfcheetah"), updates: int = 14
         work, spent = CASES[case].work, defaultdict(float)
         with ExitStack() as patches:
             patches.enter_context(patch.object(CompilingExecutor, "submit", Executor.submit))
+            patches.enter_context(patch.object(TrainingLoop, "_start_ahead", lambda _: None))
             for name, (owner, method) in (_PARTS | {None: (CompilingExecutor, "run")}).items():
                 wrapper = timed(getattr(owner, method), spent, name)
                 patches.enter_context(patch.object(owner, method, wrapper))
             in_turn = update_seconds(work, updates, spent)
         spent["the rest"] = in_turn - sum(spent.values())
-        overlapped = statistics.median(update_seconds(work, updates, {}) for _ in range(3))
+        overlapped = update_seconds(work, updates, {})
         rows = spent | {"all, in turn": in_turn, "all, as it runs": overlapped}
         print(case, *(f"{name:>28} {1e3 * each:8.2f}" for name, each in rows.items()), sep="\n")
 

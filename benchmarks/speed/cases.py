@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-WINDOWS = 5
+WINDOWS = 3
 
 
 class Case(NamedTuple):
@@ -64,7 +64,7 @@ CASES = {
     "sequence": Case(_default(_PARCELS), 0.6),
     "all-keys": Case(_default(_CHEETAH), 0.6),
     "critic-only": Case(_default(_CHEETAH, critic_only="velocities"), 0.6),
-    "launch-cold": Case({"kind": "launch", "env": _INVENTORY}, 0),
+    "launch-inventory": Case({"kind": "launch", "env": _INVENTORY}, 0),
     "launch-rule": Case({"kind": "launch", "env": _INVENTORY, "settings": _FROM_RULE}, 0),
     "images": Case(_ppo("ALE/Pong-v5", 8, 128, 4, 4, hidden=[256]), 1, ("sb3",)),
     "masks": Case(_ppo("Taxi-v4", 8, 128, 4, 4), 0.6, ("sb3",)),

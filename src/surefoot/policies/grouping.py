@@ -20,9 +20,11 @@ def by_groups[Rows](
 ) -> Array:
     """`encode` works on this many numbers for each row. What a gradient needs of them is computed
     again, but for what is `kept`."""
+    if not _is_for_cpu(jax.tree.leaves(rows)[0]):
+        return encode(rows)
     # A power of two divides most counts, and padding would copy every row.
     each = 2 ** int(math.log2(max(_NUMBERS_IN_CACHE / numbers, 1)))
-    if not _is_for_cpu(jax.tree.leaves(rows)[0]) or (count := math.prod(batch)) <= 2 * each:
+    if (count := math.prod(batch)) <= 2 * each:
         return encode(rows)
 
     def grouped(part: Array) -> Array:
