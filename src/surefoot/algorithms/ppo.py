@@ -107,8 +107,9 @@ class PPOEpochs:
             axis, data = 1, (pieces, pieces.log_probs(actor))
 
         order = minibatch_rows(context.key, data[1].shape[axis], self.epochs, self.minibatches)
-        loss = self.minibatch_loss
-        (moved, adam), clipped = descend(loss, actor, self._adam, *state, data, order, axis)
+        (moved, adam), clipped = descend(
+            self.minibatch_loss, actor, self._adam, state.adam, state.rate, data, order, axis
+        )
         kl = batch.kl(actor, moved)
         diagnostics = {"step_size": state.rate, "clip_fraction": clipped.mean(), "kl": kl}
         if self.learning_rate:

@@ -114,12 +114,14 @@ class QCritic:
 
     def members_at(self, features: Features) -> list[Callable[[ActionInput], Array]]:
         """Each member's Q at these states, in the targets' units."""
-        weighted, end = self.weighted(features), 1 + self.actions.options
+        weighted = self.weighted(features)
 
         def q(member: Network, action: ActionInput) -> Array:
             *body, last = member.layers
             assert isinstance(last, Dense)
-            unpredicting = replace(member, layers=(*body, take(last, np.s_[..., :end])))
+            unpredicting = replace(
+                member, layers=(*body, take(last, np.s_[..., : self._q_outputs]))
+            )
             return self.outputs(unpredicting, weighted, action)[0]
 
         return [partial(q, each) for each in self.members]
@@ -140,7 +142,7 @@ class QCritic:
             extra = (extra - self.action_origin[rows]) * self.action_gains[rows]
         if extra is not None and not self.actions.bounded.all():
             extra = compressed(extra, 5.0)
-        outputs, end = member(weighted.joined(), extra), 1 + self.actions.options
+        outputs, end = member(weighted.joined(), extra), self._q_outputs
         value = outputs[..., 0]
         if action.options is not None:
             advantages = self.actions.by_choice(outputs[..., 1:end], 0)
@@ -157,8 +159,8 @@ class QCritic:
         std = old.std + share * (jnp.maximum(new.std, least_std) - old.std)
         stretch = jnp.where(std > 0, safe_divide(old.std, std), 1)
         shift = jnp.where(old.count > 0, safe_divide(old.mean - mean, std), 0)
-        stretch = jnp.pad(jnp.full(1 + self.actions.options, stretch), (0, self.predicted))
-        stretch = stretch.at[1 + self.actions.options :].set(1)
+        stretch = jnp.pad(jnp.full(self._q_outputs, stretch), (0, self.predicted))
+        stretch = stretch.at[self._q_outputs :].set(1)
 
         def rescaled(member: Network) -> Network:
             *body, last = member.layers
@@ -199,6 +201,11 @@ class QCritic:
         gains = jnp.where(usual > 0, safe_divide(masked_mean(jnp.abs(deviation), valid), usual), 1)
         share = jnp.maximum(1 / (self.targets.count + 1), _NEW_GAINS_SHARE)
         return replace(self, gains=self.gains + share * (gains.clip(max=1) - self.gains))
+
+    @property
+    def _q_outputs(self) -> int:
+        """The common value and each option's. The predictions come after them."""
+        return 1 + self.actions.options
 
 
 @pytree

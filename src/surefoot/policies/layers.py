@@ -101,8 +101,8 @@ class LSTM:
         input_gate, forget_gate, output_gate, candidate = (
             gates[..., span] for span in _quarters(4 * size)
         )
-        kept = _sigmoid(forget_gate + 1) * memory[..., :size]
-        cell = kept + _sigmoid(input_gate) * xp.tanh(candidate)
+        remembered = _sigmoid(forget_gate + 1) * memory[..., :size]
+        cell = remembered + _sigmoid(input_gate) * xp.tanh(candidate)
         output = _sigmoid(output_gate) * xp.tanh(cell)
         return concatenate([cell, output]), output
 

@@ -269,7 +269,7 @@ class TrainingLoop:
         diagnostics = self.learner.diagnostics(update)
         self._lap("learning")
         self._has_started = True
-        row = self.metrics.row(step := self._tracker.steps, rows, diagnostics)
+        row = self.metrics.take_row(step := self._tracker.steps, rows, diagnostics)
         row |= self._lagrangian.columns()
         reached = settled_return(row)
         began, over = step - int(rows.valid.sum()), excess(self._lagrangian.costs, self._limits)

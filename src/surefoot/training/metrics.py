@@ -49,7 +49,7 @@ class Metrics:
         self._unreported += episodes
         self._recent += episodes
 
-    def row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
+    def take_row(self, step: int, trajectory: Trajectory, diagnostics: dict[str, float]) -> Row:
         episodes = max(self._unreported, list(self._recent), key=len)
         self._unreported = []
         rewards = np.asarray(trajectory.reward[trajectory.valid])
